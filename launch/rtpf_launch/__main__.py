@@ -1,0 +1,3 @@
+from rtpf_launch.cli import main
+
+main()

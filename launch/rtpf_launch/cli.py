@@ -1,0 +1,236 @@
+"""The `rtpf` command. Each command imports what it needs, so that `--help` stays quick."""
+
+import json
+import logging
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from rtpf_nodes.errors import NodeFailed, UsageError, printable
+
+app = typer.Typer(
+    help="A real-time particle filter: deadline-bound estimates and live sensor calibration.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+RigName = Annotated[
+    str, Argument(metavar="RIG", help="A TOML file, or growth, radar, beacons or terrain.")
+]
+Log = Annotated[Path, Argument(metavar="LOG", help="A measurement log in JSON Lines.")]
+Seed = Annotated[int | None, Option(help="Seeds the random numbers.")]
+Particles = Annotated[
+    int | None, Option(min=1, help="A fixed number, unless the deadline comes first.")
+]
+Deadline = Annotated[float | None, Option(help="Seconds from a message to its estimate.")]
+Changes = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the rig.")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON summary on standard output.")]
+Output = Annotated[Path | None, Option("--output", "-o", help="Write the estimates as CSV.")]
+Duration = Annotated[float | None, Option(help="Seconds to simulate, or to listen.")]
+Speed = Annotated[float | None, Option(min=0, help="Times real time; 0 is as fast as possible.")]
+Subscribe = Annotated[list[str] | None, Option(metavar="EP", help="May be repeated.")]
+Publish = Annotated[str | None, Option(metavar="EP", help="Such as tcp://127.0.0.1:5601.")]
+WaitFor = Annotated[
+    list[str] | None, Option(metavar="NODE", help="Start once this node has subscribed.")
+]
+Follow = Annotated[list[str] | None, Option(hidden=True)]
+Supervised = Annotated[bool, Option("--supervised", hidden=True)]
+
+
+def _changes(
+    changes: list[str] | None, seed: int | None, particles: int | None, deadline: float | None
+) -> list[str]:
+    fixed = particles and f"{{fixed = {particles}}}"
+    options = {"seed": seed, "filter.deadline": deadline}
+    options |= {"filter.rule": fixed, "filter.n_max": particles}  # type: ignore[dict-item]
+    return [*(changes or []), *(f"{k}={v}" for k, v in options.items() if v is not None)]
+
+
+@app.command()
+def demo(
+    duration: Duration = 60.0,
+    speed: Speed = None,
+    seed: Seed = None,
+    particles: Particles = None,
+    deadline: Deadline = None,
+    changes: Changes = None,
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
+    """Watch a lost aircraft find itself from the terrain below."""
+    from rtpf_launch.rig import READY_MADE
+
+    print(
+        "An aircraft's inertial position is 430 m off and its radar altimeter reads 3% high.\n"
+        "The filter finds the first from the terrain, and the calibrator finds the second.\n",
+        file=sys.stderr,
+    )
+    rig = str(READY_MADE / "terrain.toml")
+    launch(rig, None, duration, speed, seed, particles, deadline, changes, output, as_json)
+
+
+@app.command()
+def launch(
+    rig: RigName,
+    log: Annotated[Path | None, Option(help="Play this log in place of the simulator.")] = None,
+    duration: Duration = None,
+    speed: Speed = None,
+    seed: Seed = None,
+    particles: Particles = None,
+    deadline: Deadline = None,
+    changes: Changes = None,
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
+    """Start a rig's nodes and watch them, until its stream ends or Ctrl-C."""
+    from rtpf_launch.rig import load_rig
+
+    changes = _changes(changes, seed, particles, deadline)
+    if log:
+        changes.append(f"player.log={json.dumps(str(log.resolve()), ensure_ascii=False)}")
+    loaded = load_rig(rig, changes)
+    source = "player" if loaded.player else "simulator" if loaded.simulator else None
+    if source and speed is not None:
+        changes.append(f"{source}.speed={speed}")
+    if source == "simulator" and duration is not None:
+        changes.append(f"simulator.duration={duration}")
+        duration = None
+
+    from rtpf_launch import runs
+
+    runs.launch(load_rig(rig, changes), changes, duration, output, as_json)
+
+
+@app.command()
+def run(
+    rig: RigName,
+    log: Log,
+    seed: Seed = None,
+    particles: Particles = None,
+    deadline: Deadline = None,
+    changes: Changes = None,
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
+    """Run a log through the estimators, with no sockets and no deadline unless one is given."""
+    from rtpf_launch.rig import load_rig
+
+    changes = _changes(changes, seed, particles, deadline)
+    loaded = load_rig(rig, changes)
+    given = any(change.partition("=")[0].strip() == "filter.deadline" for change in changes)
+
+    from rtpf_launch import runs
+
+    runs.run(loaded, log, loaded.filter.deadline if given else None, output, as_json)
+
+
+@app.command("calibrator", help="Run a rig's calibrator node alone.")
+@app.command("filter", help="Run a rig's filter node alone.")
+def node(
+    context: typer.Context,
+    rig: RigName,
+    subscribe: Subscribe = None,
+    publish: Publish = None,
+    seed: Seed = None,
+    particles: Particles = None,
+    deadline: Deadline = None,
+    changes: Changes = None,
+    as_json: Json = False,
+    follow: Follow = None,
+    supervised: Supervised = False,
+) -> None:
+    from rtpf_launch.processes import run_consumer
+    from rtpf_launch.rig import load_rig
+
+    loaded = load_rig(rig, _changes(changes, seed, particles, deadline))
+    kind = str(context.info_name)
+    summary = run_consumer(kind, loaded, subscribe or [], publish, follow or [], supervised)
+    if as_json:
+        print(json.dumps(summary))
+
+
+@app.command()
+def simulate(
+    rig: RigName,
+    publish: Publish = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="Write a log instead.")] = None,
+    duration: Duration = None,
+    speed: Speed = None,
+    seed: Seed = None,
+    changes: Changes = None,
+    wait_for: WaitFor = None,
+    supervised: Supervised = False,
+) -> None:
+    """Run a rig's simulator node alone, or write its messages to a log."""
+    from rtpf_launch import sources
+    from rtpf_launch.rig import load_rig
+
+    options = {"duration": duration, "speed": speed, "seed": seed}
+    given = [f"simulator.{key}={value}" for key, value in options.items() if value is not None]
+    loaded = load_rig(rig, [*(changes or []), *given])
+    sources.simulate(loaded, publish, output, wait_for or [], supervised)
+
+
+@app.command()
+def play(
+    log: Log,
+    publish: Annotated[str, Option(metavar="EP", help="Such as tcp://127.0.0.1:5600.")],
+    speed: Speed = 1.0,
+    wait_for: WaitFor = None,
+    insecure: Annotated[bool, Option("--insecure", help="Allow binding beyond loopback.")] = False,
+    supervised: Supervised = False,
+) -> None:
+    """Send a log's messages once someone subscribes, losing none at any speed."""
+    from rtpf_launch import sources
+
+    messages = sources.log_messages(log)
+    sources.send("player", messages, publish, speed or 0.0, wait_for or [], insecure, supervised)
+
+
+@app.command()
+def echo(
+    endpoints: Annotated[list[str] | None, Argument(metavar="EP...")] = None,
+    subscribe: Subscribe = None,
+    topic: Annotated[list[str] | None, Option(help="Such as estimate, or meas.")] = None,
+    count: Annotated[int | None, Option(min=1, help="Stop after so many messages.")] = None,
+) -> None:
+    """Print the messages that nodes publish, as the lines of a log."""
+    from rtpf_launch.processes import serve
+    from rtpf_nodes.echo import echo
+
+    sources = [*(endpoints or []), *(subscribe or [])]
+    if not sources:
+        raise UsageError("give an endpoint, such as tcp://127.0.0.1:5601")
+    serve(lambda sockets: echo(sockets.subscriber(), sources, topic or [], count))
+
+
+@app.command()
+def init(folder: Annotated[Path, Argument(help="Created if need be.")] = Path()) -> None:
+    """Write a starter model and rig."""
+    files = [Path(__file__).parent / "starter" / name for name in ("model.py", "rig.toml")]
+    if taken := [str(folder / file.name) for file in files if (folder / file.name).exists()]:
+        raise UsageError(f"{' and '.join(taken)} would be overwritten; choose another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in files:
+        shutil.copyfile(file, folder / file.name)
+    print(f"Wrote model.py and rig.toml. Try: rtpf launch {folder / 'rig.toml'}")
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # also for a BLAS that is loaded later
+    logging.basicConfig(format="rtpf %(name)s: %(message)s")
+    try:
+        app(prog_name="rtpf")
+    except (UsageError, NodeFailed, OSError) as error:
+        lines = " ".join(str(error).splitlines())
+        print(f"rtpf: error: {printable(lines)}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, NodeFailed) else 2)

@@ -1,0 +1,50 @@
+"""Which nodes a rig has, and how they are connected."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from rtpf_launch.rig import Rig
+from rtpf_nodes.endpoints import checked, free_endpoints
+from rtpf_nodes.errors import UsageError
+from rtpf_nodes.node import SOURCES
+
+
+@dataclass
+class Planned:
+    """A node, with the arguments of the `rtpf` command that runs it and who must listen to it."""
+
+    name: str
+    endpoint: str
+    arguments: list[str] = field(default_factory=list)
+    subscribers: set[str] = field(default_factory=set)
+
+
+def plan(rig: Rig, changes: Sequence[str]) -> dict[str, Planned]:
+    """A player takes the simulator's place; with neither, readings come from outside."""
+    source = "player" if rig.player else "simulator" if rig.simulator else None
+    if not (source or rig.filter.subscribe):
+        raise UsageError(f"{rig.path.name} has no [simulator], [player] or filter.subscribe")
+    names = [n for n in (source, "filter", rig.calibrator.sensors and "calibrator") if n]
+    nodes = {
+        name: Planned(name, checked(getattr(rig, name).publish or free))
+        for name, free in zip(map(str, names), free_endpoints(len(names)), strict=True)
+    }
+    settings = [str(rig.path), *(f"--set={change}" for change in changes)]
+    for name, node in nodes.items():
+        if name == "player" and rig.player:
+            log = rig.path.parent / rig.player.log
+            node.arguments += ["play", str(log), f"--speed={rig.player.speed}"]
+            node.arguments += ["--insecure"] * rig.insecure
+        else:
+            node.arguments += ["simulate" if name == "simulator" else name, *settings]
+        node.arguments += [f"--publish={node.endpoint}", "--supervised"]
+        if name in SOURCES:
+            node.arguments.append("--wait-for=start")
+            continue
+        node.arguments += [f"--subscribe={each}" for each in rig.filter.subscribe]
+        for other in nodes.values():
+            if other is not node:
+                other.subscribers.add(name)
+                node.arguments.append(f"--subscribe={other.endpoint}")
+                node.arguments += [f"--follow={other.name}"] * (other.name != "calibrator")
+    return nodes

@@ -1,0 +1,137 @@
+"""Rig files: reading one, applying the command line's changes, and checking the result."""
+
+import difflib
+import tomllib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from rtpf_nodes.errors import UsageError
+
+READY_MADE = Path(__file__).parent / "rigs"
+
+Positive = Annotated[float, Field(gt=0)]
+Count = Annotated[int, Field(ge=1, le=100_000_000)]
+Speed = Annotated[float, Field(ge=0)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class FilterTable(_Table):
+    deadline: Positive | None = None
+    rule: dict[str, Any] | None = None
+    n_min: Count = 64
+    n_delta: Count | None = None
+    n_max: Count | None = None
+    gate: Annotated[float, Field(gt=0, allow_inf_nan=True)] = 5.0
+    regularise: bool = True
+    publish: str | None = None
+    subscribe: list[str] = []
+
+
+class CalibratorTable(_Table):
+    sensors: dict[str, Literal["truth", "filter"]] = {}
+    publish: str | None = None
+
+
+class SimulatorTable(_Table):
+    rates: Annotated[dict[str, Annotated[float, Field(gt=0, le=1e6)]], Field(min_length=1)]
+    duration: Positive | None = None
+    speed: Speed = 1.0
+    seed: int | None = None
+    script: str | None = None
+    start: dict[str, float] = {}
+    parameters: dict[str, dict[str, float]] = {}
+    publish: str | None = None
+
+
+class PlayerTable(_Table):
+    log: str
+    speed: Speed = 1.0
+    publish: str | None = None
+
+
+class Rig(_Table):
+    format: Literal[1] = 1
+    model: str
+    options: dict[str, Any] = {}
+    seed: int | None = None
+    insecure: bool = False
+    filter: FilterTable = FilterTable()
+    calibrator: CalibratorTable = CalibratorTable()
+    simulator: SimulatorTable | None = None
+    player: PlayerTable | None = None
+
+    _path: Path
+
+    @property
+    def path(self) -> Path:
+        """The file. Paths in it are relative to its folder."""
+        return self._path
+
+    def error(self, key: str, problem: object) -> UsageError:
+        return UsageError(f"{self.path.name}: {key}: {problem}")
+
+
+def load_rig(name: str, changes: Sequence[str] = ()) -> Rig:
+    """`name` is a file or a ready-made rig. Each change is `dotted.key=value`."""
+    path, ready = Path(name), sorted(each.stem for each in READY_MADE.glob("*.toml"))
+    if name in ready and not path.is_file():
+        path = READY_MADE / f"{name}.toml"
+    try:
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(
+            f"cannot read the rig {name}: {error.strerror}; the ready-made ones are {ready}"
+        ) from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path.name} is not valid TOML: {error}") from None
+    for change in changes:
+        _apply(tables, change)
+    try:
+        rig = Rig.model_validate(tables)
+    except ValidationError as error:
+        raise UsageError(f"{path.name}: " + "; ".join(map(_describe, error.errors()))) from None
+    rig._path = path.resolve()
+    return rig
+
+
+def _apply(tables: dict[str, Any], change: str) -> None:
+    key, equals, text = change.partition("=")
+    if not equals:
+        raise UsageError(f"--set {change}: write key=value, as in filter.deadline=0.002")
+    *parents, last = key.strip().split(".")
+    for parent in parents:
+        tables = tables.setdefault(parent, {})
+        if not isinstance(tables, dict):
+            raise UsageError(f"--set {change}: {parent} is not a table")
+    try:
+        tables[last] = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        tables[last] = text
+
+
+def _describe(error: Any) -> str:
+    key = ".".join(map(str, error["loc"]))
+    if error["type"] == "missing":
+        return f"{key} is missing"
+    if error["type"] != "extra_forbidden":
+        expected = error["msg"].replace("Input should", "should")
+        expected = "should be a table" if error["type"] in ("model_type", "dict_type") else expected
+        return f"{key}: {expected}, not {error['input']!r}"
+    known = list(_keys(Rig))
+    elsewhere = [each for each in known if each.split(".")[-1] == error["loc"][-1]]
+    close = elsewhere or difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.7)
+    return f"{key} is not a known key" + (f" (did you mean {close[0]}?)" if close else "")
+
+
+def _keys(table: type[BaseModel]) -> Iterator[str]:
+    for name, field in table.model_fields.items():
+        yield name
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if kind in _Table.__subclasses__():
+                yield from (f"{name}.{key}" for key in _keys(kind))  # type: ignore[arg-type]

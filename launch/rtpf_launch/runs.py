@@ -1,0 +1,103 @@
+"""The commands that take a whole rig to its end and report: `launch` and `run`."""
+
+import asyncio
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from rtpf import Model
+from rtpf_launch import assembly, view
+from rtpf_launch.plan import plan
+from rtpf_launch.processes import Sockets, serve
+from rtpf_launch.rig import Rig
+from rtpf_launch.sources import log_messages
+from rtpf_launch.supervisor import Supervisor
+from rtpf_nodes.errors import UsageError
+from rtpf_nodes.logs import read_log
+from rtpf_nodes.offline import run_offline
+from rtpf_nodes.results import Results, open_table
+from rtpf_nodes.wire import Fields
+
+
+def launch(
+    rig: Rig, changes: Sequence[str], duration: float | None, output: Path | None, as_json: bool
+) -> None:
+    """`duration` (s) limits a rig that is fed from outside."""
+    model, nodes = assembly.build_model(rig), plan(rig, changes)
+    log = rig.path.parent / rig.player.log if rig.player else None
+    _check_files(log, output)
+    console = Console(stderr=as_json)
+    with open_table(output) as table:
+        results = assembly.build_results(model, table)
+        supervisor = Supervisor(nodes, results, lambda line: console.print(Text(line)))
+
+        async def work(sockets: Sockets) -> None:
+            viewer = asyncio.create_task(view.show(console, supervisor, _units(model)))
+            try:
+                await supervisor.run(sockets.subscriber(), duration)
+            finally:
+                viewer.cancel()
+
+        serve(work)
+    summary = supervisor.summary()
+    if log and supervisor.statuses.get("filter", {}).get("state") == "finished":
+        _check_used(log, summary["nodes"]["filter"])
+    _report(summary, results, model, as_json)
+
+
+def run(rig: Rig, log: Path, deadline: float | None, output: Path | None, as_json: bool) -> None:
+    _check_files(log, output)
+    model = assembly.build_model(rig)
+    filtering = assembly.build_filtering(rig, model, deadline)
+    calibrating = assembly.build_calibrating(rig, model)
+    if deadline:
+        filtering.pf.warm_up()
+    with open_table(output) as table, redirect_stdout(sys.stderr):
+        results = assembly.build_results(model, table)
+        run_offline(read_log(log), log.name, filtering, calibrating, results)
+    nodes = {"filter": filtering.tally.fields()}
+    if calibrating.calibrators:
+        nodes["calibrator"] = calibrating.tally.fields()
+    _check_used(log, nodes["filter"], model)
+    _report(results.summary() | {"nodes": nodes}, results, model, as_json)
+
+
+def _check_files(log: Path | None, output: Path | None) -> None:
+    """Before the output is opened, so that a mistake costs no earlier result."""
+    if log:
+        next(log_messages(log))
+    if output and output.suffix.lower() in (".mcap", ".jsonl", ".py", ".toml"):
+        raise UsageError(f"the output is CSV, which does not belong in {output}")
+    if log and output and output.exists() and output.samefile(log):
+        raise UsageError(f"the output {output} would overwrite the log")
+
+
+def _check_used(log: Path, status: Fields, model: Model | None = None) -> None:
+    if not status["counters"].get("fused"):
+        expected = {f"meas/{n}": list(s.channels) for n, s in model.sensors.items()} if model else 0
+        cause = status.get("last_error") or (expected and f"the model expects {expected}")
+        outcome = view.counts(status) or "no messages for the filter"
+        raise UsageError(f"no reading of {log.name} was fused ({outcome}); {cause or 'see above'}")
+
+
+def _units(model: Model) -> dict[str, str]:
+    return {name: state.unit for name, state in model.state.items()}
+
+
+def _report(summary: Fields, results: Results, model: Model, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(summary))
+        return
+    console = Console()
+    for part in view.report(results, _units(model)) if results.latest else ():
+        console.print(part)
+    console.print()
+    for name, status in summary["nodes"].items():
+        console.print(Text(f"{name}: {view.counts(status) or 'no messages'}"))
+    if lost := summary.get("lost_messages"):
+        console.print(Text(f"{lost} messages were lost between the nodes", style="red"))

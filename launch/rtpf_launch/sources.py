@@ -1,0 +1,67 @@
+"""The commands that send a stream: `simulate` and `play`."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rtpf_launch.processes import Sockets, serve
+from rtpf_launch.rig import Rig
+from rtpf_nodes.errors import UsageError
+from rtpf_nodes.logs import as_line, read_log
+from rtpf_nodes.source_node import SourceNode
+from rtpf_nodes.wire import Message
+
+
+def send(
+    name: str,
+    messages: Iterator[Message],
+    publish: str,
+    speed: float,
+    wait_for: Sequence[str],
+    insecure: bool,
+    supervised: bool,
+) -> None:
+    async def work(sockets: Sockets) -> None:
+        # A simulator in real time must not be held up by a subscriber that has stalled.
+        publisher = sockets.publisher(publish, insecure, lossless=name == "player" or not speed)
+        await SourceNode(name, publisher, messages, speed, wait_for).run()
+        sockets.linger = None
+
+    serve(work, supervised)
+
+
+def log_messages(path: Path) -> Iterator[Message]:
+    """A log's messages, less what the nodes that were running when it was made had to say."""
+    empty = True
+    for _, topic, fields in read_log(path):
+        if topic.partition("/")[0] not in ("status", "estimate", "innovation"):
+            empty = False
+            yield topic, fields
+    if empty:
+        raise UsageError(f"{path} holds no messages")
+
+
+def simulate(
+    rig: Rig, publish: str | None, output: Path | None, wait_for: Sequence[str], supervised: bool
+) -> None:
+    from rtpf import ModelError
+    from rtpf_launch.assembly import build_model, build_simulation
+
+    simulation, table = build_simulation(rig, build_model(rig)), rig.simulator
+    assert table is not None
+
+    def messages() -> Iterator[Message]:
+        try:
+            yield from simulation.messages(table.duration or math.inf)
+        except ModelError as error:
+            raise rig.error("simulator", error) from None
+
+    if output:
+        if not table.duration:
+            raise UsageError("a log needs an end: give --duration")
+        with output.open("w", encoding="utf-8") as log:
+            log.writelines(as_line(*message) + "\n" for message in messages())
+    elif endpoint := publish or table.publish:
+        send("simulator", messages(), endpoint, table.speed, wait_for, rig.insecure, supervised)
+    else:
+        raise UsageError("give --publish or --output, or simulator.publish in the rig")

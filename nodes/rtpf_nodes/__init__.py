@@ -1,0 +1,1 @@
+"""The processes of a rig, and what they say to each other."""

@@ -1,0 +1,51 @@
+"""Measurement logs: JSON Lines, one message a line with its topic under "topic"."""
+
+import gzip
+import json
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from rtpf_nodes.errors import UsageError
+from rtpf_nodes.wire import LARGEST_MESSAGE, LONGEST_TOPIC, Fields
+
+_FORM = 'each line must be one JSON object, like {"topic": "meas/radar", "t": 0.1, ...}'
+
+
+def read_log(path: Path) -> Iterator[tuple[int, str, Fields]]:
+    """Line number, topic and fields. Empty lines and lines that start with # are skipped."""
+    number, opener = 0, gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as lines:
+            while line := lines.readline(LARGEST_MESSAGE + 1):
+                number += 1
+                if len(line) > LARGEST_MESSAGE:
+                    raise ValueError(f"it is longer than {LARGEST_MESSAGE} characters")
+                if (line := line.strip()) and not line.startswith("#"):
+                    yield number, *_parse(line)
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text; {_FORM}") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} line {number}: {error}") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from None
+
+
+def _parse(line: str) -> tuple[str, Fields]:
+    try:
+        fields = json.loads(line)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{error.msg} at column {error.colno}; {_FORM}") from None
+    if not isinstance(fields, dict):
+        raise ValueError(_FORM)
+    topic = fields.pop("topic", None)
+    if not isinstance(topic, str) or not 0 < len(topic.encode()) <= LONGEST_TOPIC:
+        raise ValueError(f'"topic" is missing or not a short text; {_FORM}')
+    if "t" not in fields:
+        raise ValueError(f'the time "t" is missing; {_FORM}')
+    return topic, fields
+
+
+def as_line(topic: str, fields: Fields) -> str:
+    """A message as a line of a log. It is ASCII, so a terminal will not act on it."""
+    return json.dumps({"topic": topic} | fields | {"topic": topic}, default=repr, skipkeys=True)

@@ -1,0 +1,107 @@
+"""The library's results as the fields of messages, and back."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from rtpf import Calibration, Estimate, Refused, Sensor
+from rtpf.arrays import Floats
+from rtpf.fields import LARGEST, number, required
+from rtpf.innovation import Innovation
+from rtpf_nodes.wire import Fields
+
+
+def from_estimate(estimate: Estimate) -> Fields:
+    fields = {
+        "t": estimate.t,
+        "state": estimate.state,
+        "std": estimate.std,
+        "names": estimate.names,
+        "cov": estimate.cov.tolist(),
+        "n": estimate.n,
+        "ess": estimate.ess,
+        "stop": estimate.stop,
+        "health": int(estimate.health),
+        "resets": 0,
+        "calibration": estimate.calibration,
+    }
+    if estimate.rejected:
+        fields["rejected"] = estimate.rejected
+    elif estimate.stop != "predict":
+        fields["log_likelihood"] = estimate.log_likelihood
+    return fields
+
+
+def from_calibration(calibration: Calibration, t: float) -> Fields:
+    return {
+        "t": t,
+        "version": calibration.version,
+        "value": calibration.value,
+        "std": calibration.std,
+        "names": calibration.names,
+        "cov": calibration.cov.tolist(),
+        "status": calibration.status,
+    }
+
+
+def to_calibration(fields: Fields) -> Calibration:
+    """`cov` is in the order of `names`, else of `value`. Without it, `std` gives the errors."""
+    value, names, cov = fields.get("value"), fields.get("names"), fields.get("cov")
+    std = fields.get("std") or {}
+    if not isinstance(value, Mapping) or not isinstance(std, Mapping):
+        raise Refused("missing_field", "'value' and 'std' must be maps by parameter")
+    if names is not None:
+        if not isinstance(names, list | tuple) or sorted(map(repr, names)) != sorted(
+            map(repr, value)
+        ):
+            raise Refused("unknown_parameter", "'names' must list the keys of 'value'")
+        value = {name: value[name] for name in names}
+    if cov is None:
+        stds = np.array([number(std.get(name, 0.0), "std") for name in value])
+        cov = np.diag(stds * np.abs(stds))
+    return Calibration(int(required(fields, "version")), value, cov)
+
+
+def from_innovation(innovation: Innovation) -> Fields:
+    fields = {
+        "t": innovation.t,
+        "residual": dict(zip(innovation.channels, innovation.residual.tolist(), strict=True)),
+        "names": innovation.channels,
+        "cov": innovation.cov.tolist(),
+        "ratio": innovation.ratio,
+        "fused": innovation.fused,
+        "version": innovation.version,
+        "parameters": innovation.parameters.tolist(),
+    }
+    if innovation.sensitivity is not None:
+        fields["sensitivity"] = innovation.sensitivity.tolist()
+    return fields
+
+
+def to_innovation(fields: Fields, sensor: Sensor) -> Innovation:
+    residual = fields.get("residual")
+    if not isinstance(residual, Mapping) or not residual:
+        raise Refused("missing_field", "'residual' must be a map by channel")
+    rows, columns = len(residual), len(sensor.prior.names)
+    settled = fields.get("sensitivity") is not None
+    return Innovation(
+        t=required(fields, "t"),
+        channels=tuple(residual),
+        residual=np.array([number(value, name) for name, value in residual.items()]),
+        cov=_array(fields, "cov", rows, rows),
+        ratio=0.0,
+        fused=fields.get("fused") is True,
+        version=int(required(fields, "version")),
+        parameters=_array(fields, "parameters", columns),
+        sensitivity=_array(fields, "sensitivity", rows, columns) if settled else None,
+    )
+
+
+def _array(fields: Fields, name: str, *shape: int) -> Floats:
+    try:
+        array = np.array(fields.get(name), dtype=float)
+        if array.shape == shape and (np.abs(array) < LARGEST).all():
+            return array
+    except (TypeError, ValueError):
+        pass
+    raise Refused("not_a_number", f"{name!r} must be finite numbers in the shape {shape}")

@@ -1,0 +1,45 @@
+"""The names that `rtpf` offers."""
+
+from rtpf.calibration.calibrator import Calibrator
+from rtpf.calibration.recursive import RecursiveMAP
+from rtpf.calibration.result import Calibration
+from rtpf.distributions import Custom, Gamma, Gaussian, Mixture, StudentT, Uniform
+from rtpf.errors import ModelError, Refused
+from rtpf.estimate import Estimate, Health
+from rtpf.filter import ParticleFilter
+from rtpf.grid import Grid
+from rtpf.model import Model, State
+from rtpf.motion import Input, Motion, Transition
+from rtpf.rules import KLD, EffectiveSize, Fixed, Gradual, Rule, UntilDeadline
+from rtpf.sensors import Likelihood, Sensor
+
+__all__ = [
+    "KLD",
+    "Calibration",
+    "Calibrator",
+    "Custom",
+    "EffectiveSize",
+    "Estimate",
+    "Fixed",
+    "Gamma",
+    "Gaussian",
+    "Gradual",
+    "Grid",
+    "Health",
+    "Input",
+    "Likelihood",
+    "Mixture",
+    "Model",
+    "ModelError",
+    "Motion",
+    "ParticleFilter",
+    "RecursiveMAP",
+    "Refused",
+    "Rule",
+    "Sensor",
+    "State",
+    "StudentT",
+    "Transition",
+    "Uniform",
+    "UntilDeadline",
+]

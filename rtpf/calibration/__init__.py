@@ -1,0 +1,1 @@
+"""Estimating sensors' parameters."""

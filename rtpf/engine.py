@@ -1,0 +1,92 @@
+"""The parts of a filter that its updates share: settings, buffers and the current belief."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from rtpf.belief import Belief
+from rtpf.cloud import Cloud
+from rtpf.functions import Step
+from rtpf.gate import Gate
+from rtpf.legs import Legs
+from rtpf.model import Model
+from rtpf.pacing import Pacer
+from rtpf.parameters import Parameters
+from rtpf.prediction import Predictor
+from rtpf.regularisation import FRESH, Wear, renew
+from rtpf.rules import Rule
+from rtpf.sampler import Sampler
+from rtpf.timeline import Timeline
+
+MOST_LEGS = 32  # that each chunk replays; beyond this the cloud itself is moved on
+
+
+class Engine:
+    def __init__(
+        self,
+        model: Model,
+        rule: Rule,
+        *,
+        seed: int,
+        n_min: int,
+        n_delta: int | None,
+        n_max: int,
+        gate: float | None,
+        regularise: bool,
+        clock: Callable[[], float],
+    ) -> None:
+        self.model, self.rule, self.clock = model, rule.bind(model, n_max), clock
+        self.n_delta, self.n_max, self._regularise = n_delta, n_max, regularise
+        self.first_goal = min(n_min if n_delta else max(n_min, rule.least), n_max)
+        self.sampler = Sampler(model, seed)
+        self.predictor = Predictor(self.sampler)
+        self.gate = Gate(model, self.predictor, gate)
+        self.pacer = Pacer(clock)
+        # The latest cloud, the one it came from, and the one being drawn.
+        self.clouds = [Cloud(model.angles, n_max) for _ in range(3)]
+        self.belief = Belief(Timeline.begin(model), None, (), Parameters.begin(model), {}, FRESH, 0)
+        self.calibrations = self.belief.parameters.calibrations
+        """The newest that have been handed in. The belief adopts them when it next moves."""
+        self.ticket = 0
+        """Rises when an update begins or ends, so that a stale one can tell."""
+
+    def free_cloud(self) -> Cloud:
+        latest = self.belief.cloud
+        former = latest and latest.origin
+        for cloud in self.clouds:
+            if cloud is not latest and cloud is not former:
+                break
+        self.ticket += 1
+        return cloud
+
+    def advance(self, steps: tuple[Step, ...]) -> tuple[Legs, Parameters, Wear]:
+        """The belief's legs, parameters and wear after `steps` of motion."""
+        if len(self.belief.legs) >= MOST_LEGS:
+            self.shorten_legs()
+        belief = self.belief
+        cloud, legs, parameters, wear = belief.cloud, belief.legs, belief.parameters, belief.wear
+        if steps and cloud and not legs and self._regularise:
+            wear, legs = renew(self.sampler, cloud, wear, steps)
+        if parameters.calibrations is not self.calibrations and (steps or not cloud):
+            parameters, shift = parameters.adopt(self.model, self.calibrations)
+            legs += shift
+        if parameters.sensitivity:
+            parameters = parameters.moved(steps)
+        return legs + steps, parameters, wear
+
+    def shorten_legs(self) -> None:
+        """Move the whole cloud to the present, if too many legs have piled up."""
+        old = self.belief
+        if len(old.legs) < MOST_LEGS:
+            return
+        cloud, serial = self.free_cloud(), old.serial + 1
+        cloud.begin(serial, old.cloud, old.legs, (), serial)
+        size = min(old.cloud.n if old.cloud else Rule.most, self.n_max)
+        while cloud.n < size:
+            self.sampler.draw_into(cloud, min(size - cloud.n, self.sampler.most))
+        self.belief = replace(old, cloud=cloud, legs=(), serial=serial)
+
+    def present(self, cloud: Cloud | None, legs: Legs) -> Cloud:
+        """The particles that stand for the end of `legs`."""
+        return cloud if cloud and not legs else self.predictor.sample(cloud, legs)

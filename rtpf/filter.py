@@ -1,0 +1,214 @@
+"""The anytime particle filter."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rtpf.belief import Belief
+from rtpf.calibration.result import Calibration
+from rtpf.cloud import Particles
+from rtpf.engine import Engine
+from rtpf.errors import Refused
+from rtpf.estimate import Estimate
+from rtpf.fields import Fields, number
+from rtpf.innovation import Innovation
+from rtpf.model import Model
+from rtpf.rules import Rule, default_rule
+from rtpf.update import Update
+from rtpf.warmup import warm_up
+
+MOST_PARTICLES = 100_000_000
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A filter's state in memory, for `ParticleFilter.restore`."""
+
+    model: Model
+    seed: int
+    belief: Belief
+    calibrations: Mapping[str, Calibration]
+
+
+class ParticleFilter:
+    """Estimates a model's state from readings, sampling until a rule or a deadline stops it.
+
+    A step draws `n_min` particles, then chunks of `n_delta` (by default, as many as the rule
+    still seems to need), up to `n_max`. `gate` is in deviations; None fuses every reading that is
+    possible. `regularise` keeps particles distinct where the motion has too little noise.
+    Deadlines are in seconds of `clock`. A message that is not fit raises `Refused` and
+    a fault in the model's functions `ModelError`; either leaves the filter as it was.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        rule: Rule | None = None,
+        *,
+        seed: int | None = None,
+        n_min: int = 64,
+        n_delta: int | None = None,
+        n_max: int | None = None,
+        gate: float | None = 5.0,
+        regularise: bool = True,
+        clock: Callable[[], float] = time.perf_counter,
+    ) -> None:
+        if rule is None:
+            rule = default_rule(model)
+        elif not isinstance(rule, Rule):
+            raise TypeError(f"rule must be a Rule, such as Fixed(1000), not {rule!r}")
+        self.model = model
+        self._engine = Engine(
+            model,
+            rule,
+            seed=secrets.randbits(63) if seed is None else int(seed) % 2**63,
+            n_min=_size("n_min", n_min),
+            n_delta=None if n_delta is None else _size("n_delta", n_delta),
+            n_max=_size("n_max", rule.most if n_max is None else n_max),
+            gate=gate,
+            regularise=regularise,
+            clock=clock,
+        )
+        self._last: Update | None = None
+
+    def update(
+        self,
+        sensor: str,
+        fields: Fields | None = None,
+        /,
+        *,
+        t: float,
+        deadline: float | None = None,
+        **values: Any,
+    ) -> Estimate:
+        """Fuse a reading, given as keywords or as a dict in which unknown fields are ignored."""
+        update = self._begin(sensor, fields, values, t, deadline, self._engine.clock())
+        while update.draw():
+            pass
+        return update.finish()
+
+    def begin(
+        self,
+        sensor: str,
+        fields: Fields | None = None,
+        /,
+        *,
+        t: float,
+        deadline: float | None = None,
+        arrived: float | None = None,
+        **values: Any,
+    ) -> Update:
+        """Like `update`, but the caller draws the chunks. The deadline runs from `arrived`."""
+        arrived = self._engine.clock() if arrived is None else arrived
+        return self._begin(sensor, fields, values, t, deadline, arrived)
+
+    def _begin(
+        self,
+        name: str,
+        fields: Fields | None,
+        values: Fields,
+        t: float,
+        deadline: float | None,
+        arrived: float,
+    ) -> Update:
+        if deadline is not None and not 0 <= deadline < 1e30:
+            raise ValueError(f"deadline must be a number of seconds, not {deadline}")
+        engine, sensor = self._engine, self.model.sensor(name)
+        if values or fields is None:
+            fields = _merged(fields, values, sensor.fields)
+        timeline, steps = engine.belief.timeline.reach(self.model, number(t, "t"))
+        self._last = update = Update(engine, timeline, steps, arrived)
+        update._read(name, sensor, fields, deadline)
+        return update
+
+    def input(
+        self, name: str, fields: Fields | None = None, /, *, t: float, **values: Any
+    ) -> Estimate:
+        """Take an input's values, and return the prediction for its time."""
+        engine, source = self._engine, self.model.input(name)
+        arrived, fields = engine.clock(), _merged(fields, values, source.channels)
+        timeline, steps = engine.belief.timeline.apply(self.model, source, number(t, "t"), fields)
+        return Update(engine, timeline, steps, arrived).finish()
+
+    def predict(self, t: float) -> Estimate:
+        """Move on to time `t` without a reading."""
+        engine = self._engine
+        timeline, steps = engine.belief.timeline.reach(self.model, number(t, "t"))
+        return Update(engine, timeline, steps, engine.clock()).finish()
+
+    def calibrate(self, sensor: str, calibration: Calibration) -> bool:
+        """Use new values for a sensor's parameters from the next step that moves time on.
+
+        Returns False, and changes nothing, unless its version is newer than the one held.
+        """
+        self.model.sensor(sensor)
+        held = self._engine.calibrations
+        if sensor not in held:
+            raise Refused("unknown_parameter", f"the sensor {sensor!r} has no parameters")
+        if calibration.version <= held[sensor].version:
+            return False
+        self._engine.calibrations = {**held, sensor: held[sensor].updated(calibration)}
+        return True
+
+    def prepare(self) -> None:
+        """Do now what the next message would otherwise start with. Call it in idle time."""
+        engine = self._engine
+        engine.shorten_legs()
+        if cloud := engine.belief.cloud:
+            cloud.tabulate(engine.sampler.seed)
+
+    def warm_up(self) -> None:
+        """Load or compile the kernels and map the buffers, so that no deadline pays for it."""
+        before = self.snapshot()
+        warm_up(self, self._engine)
+        self.restore(before)
+
+    @property
+    def cloud(self) -> Particles:
+        """A copy of the particles behind the latest estimate."""
+        belief = self._engine.belief
+        cloud = self._engine.present(belief.cloud, belief.legs)
+        states = cloud.particles[:, : cloud.n].copy()
+        return Particles(dict(zip(self.model.names, states, strict=True)), cloud.weights())
+
+    def innovation(self) -> Innovation | None:
+        """How the latest message's reading compared with the prediction from before it.
+
+        None if it had no reading, or its sensor is a `Likelihood`.
+        """
+        return self._last._innovation() if self._last else None
+
+    def snapshot(self) -> Snapshot:
+        """Everything needed to go on from here. It costs a copy of the last two clouds."""
+        engine, cloud = self._engine, self._engine.belief.cloud
+        belief = replace(engine.belief, cloud=cloud and cloud.copy(generations=2))
+        return Snapshot(self.model, engine.sampler.seed, belief, engine.calibrations)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Go back to a snapshot. The same messages then give the same estimates."""
+        engine, cloud = self._engine, snapshot.belief.cloud
+        if snapshot.model is not self.model:
+            raise ValueError("the snapshot is of another model")
+        if cloud and cloud.n > engine.n_max:
+            raise ValueError(f"the snapshot has {cloud.n} particles, above n_max = {engine.n_max}")
+        engine.sampler.seed, engine.belief = snapshot.seed, snapshot.belief
+        engine.calibrations, self._last = snapshot.calibrations, None
+        engine.ticket += 1
+        engine.predictor.forget()
+
+
+def _size(name: str, value: float) -> int:
+    if not (1 <= value <= MOST_PARTICLES and value == int(value)):
+        raise ValueError(f"{name} must be a whole number from 1 to {MOST_PARTICLES}, not {value}")
+    return int(value)
+
+
+def _merged(fields: Fields | None, keywords: Fields, known: tuple[str, ...]) -> Fields:
+    for name in keywords:
+        if name not in known:
+            raise Refused("unknown_field", f"there is no field {name!r} among {list(known)}")
+    return {**fields, **keywords} if fields else keywords

@@ -1,0 +1,110 @@
+"""Calling a user's function, and saying in the model's own names what went wrong."""
+
+import keyword
+import traceback
+from collections import namedtuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rtpf.arrays import Floats
+from rtpf.errors import ModelError
+
+
+class Step:
+    """What a model's function is told besides the state.
+
+    `t` is the time (s) at the end of the step and `dt` its length. `u` holds the inputs, `p` the
+    parameters and `c` the context that came with a reading, each as attributes.
+    """
+
+    __slots__ = ("c", "dt", "p", "t", "u")
+
+    def __init__(self, t: float, dt: float, u: Any, p: Any, c: Any) -> None:
+        self.t, self.dt, self.u, self.p, self.c = t, dt, u, p, c
+
+
+def record(title: str, names: Iterable[str]) -> Any:
+    """An immutable type with `names` as attributes."""
+    names = list(names)
+    for name in names:
+        if not str(name).isidentifier() or keyword.iskeyword(name) or name.startswith("_"):
+            raise ModelError(f"{title}: {name!r} must be a Python name not starting with '_'")
+        if names.count(name) > 1:
+            raise ModelError(f"{title}: {name!r} is declared twice")
+    return namedtuple(title, names)
+
+
+def read_only_rows(kind: Any, array: Floats) -> Any:
+    """The rows of `array` as a record. Read-only, so that `x.height += 1` cannot spoil a cloud."""
+    view = array.view()
+    view.flags.writeable = False
+    return kind._make(view)
+
+
+class UserFunction:
+    """A function that returns a dict with one array for each name in `outputs`."""
+
+    def __init__(self, function: Callable[..., Any], role: str, outputs: Sequence[str]) -> None:
+        if not callable(function):
+            raise ModelError(f"{role} must be a function, not {function!r}")
+        self.function, self.outputs = function, tuple(outputs)
+        self.label = f"{role} function {getattr(function, '__name__', type(function).__name__)!r}"
+
+    def __call__(self, *arguments: Any) -> Any:
+        try:
+            return self.function(*arguments)
+        except Exception as error:
+            raise self._failure(error) from error
+
+    def _failure(self, error: Exception) -> ModelError:
+        return ModelError(f"{self.label} failed{explain(error)}")
+
+    def into(self, rows: Iterable[Floats], *arguments: Any) -> None:
+        """Call the function and copy its outputs to `rows`."""
+        try:
+            result = self.function(*arguments)
+        except Exception as error:
+            raise self._failure(error) from error
+        try:
+            for name, row in zip(self.outputs, rows):  # noqa: B905 (the keyword is slow)
+                row[...] = result[name]
+            if len(result) == len(self.outputs):
+                return
+        except (LookupError, TypeError, ValueError):
+            pass
+        raise ModelError(f"{self.label} {self._misfit(result, row.size)}")
+
+    def _misfit(self, result: Any, particles: int) -> str:
+        if not isinstance(result, Mapping):
+            return f"must return a dict of {list(self.outputs)}, not {type(result).__name__}"
+        if set(result) != set(self.outputs):
+            return f"must return {list(self.outputs)}, but returns {list(result)}"
+        for name, value in result.items():
+            if np.shape(value) not in ((), (particles,)):
+                return f"returns {name!r} with shape {np.shape(value)} for {particles} particles"
+        return "must return real numbers"
+
+    def check_finite(self, values: Floats) -> None:
+        """Raise if a row of outputs holds a NaN or an infinity."""
+        for name, row in zip(self.outputs, values, strict=True):
+            if not np.isfinite(row).all():
+                raise ModelError(f"{self.label} returns {row[~np.isfinite(row)][0]} for {name!r}")
+
+
+def explain(error: Exception) -> str:
+    """' at model.py line 7: KeyError: ...', for the innermost line outside the libraries."""
+    frames = traceback.extract_tb(error.__traceback__)
+    library = (str(Path(__file__).parent), str(Path(np.__file__).parent), "<frozen")
+    own = [frame for frame in frames[1:] if not frame.filename.startswith(library)]
+    place = f" at {Path(own[-1].filename).name} line {own[-1].lineno}" if own else ""
+    if isinstance(error, AttributeError) and hasattr(error.obj, "_fields"):
+        known = list(error.obj._fields)
+        return f"{place}: no {error.name!r} among the declared {type(error.obj).__name__} {known}"
+    if isinstance(error, ModelError):
+        return f"{place}: {error}"
+    if "read-only" in str(error):
+        return f"{place}: its arguments are read-only; write `a = a + b`, not `a += b`"
+    return f"{place}: {type(error).__name__}: {error}"

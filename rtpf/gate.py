@@ -1,0 +1,54 @@
+"""The gate against wild readings, and the health that follows from its verdicts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from rtpf.cloud import Cloud
+from rtpf.estimate import Health
+from rtpf.innovation import compare, doubt_level
+from rtpf.legs import Legs
+from rtpf.model import Model
+from rtpf.prediction import Predictor
+from rtpf.sensors import Reading, Sensor
+
+LOST_AFTER = 5  # rejections of one sensor in a row
+FEW = 10  # a smaller effective size counts as degraded
+_GOOD = Health.GOOD  # looking a member up is slow
+
+
+class Gate:
+    """A reading is wild if it is far outside its prediction and no particles explain it either.
+
+    Neither test would do alone. A sharp sensor can miss every particle of a cloud that surrounds
+    the truth, and a prediction with a rare mode has good readings far from its mean.
+    """
+
+    def __init__(self, model: Model, predictor: Predictor, deviations: float | None) -> None:
+        if deviations is not None and not deviations > 0:
+            raise ValueError(f"gate must be a positive number of deviations, not {deviations}")
+        self._model, self._predictor = model, predictor
+        self.deviations = math.inf if deviations is None else deviations
+        self.doubt = {
+            name: doubt_level(sensor, self.deviations) if isinstance(sensor, Sensor) else -math.inf
+            for name, sensor in model.sensors.items()
+        }
+        """By sensor, the log-likelihood below which the particles do not explain a reading."""
+
+    def far_out(self, reading: Reading, origin: Cloud | None, legs: Legs) -> bool:
+        assert isinstance(reading.sensor, Sensor)
+        sample = self._predictor.sample(origin, legs)
+        return compare(self._model, reading.sensor, reading, sample, self.deviations)[2] > 1
+
+
+def streaks_after(streaks: Mapping[str, int], sensor: str, fused: bool) -> Mapping[str, int]:
+    if fused:
+        return {name: count for name, count in streaks.items() if name != sensor}
+    return {**streaks, sensor: streaks.get(sensor, 0) + 1}
+
+
+def health(streaks: Mapping[str, int], cloud: Cloud | None) -> Health:
+    if streaks:
+        return Health.LOST if max(streaks.values()) >= LOST_AFTER else Health.DEGRADED
+    return Health.DEGRADED if cloud and cloud.ess < FEW else _GOOD

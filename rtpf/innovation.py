@@ -1,0 +1,110 @@
+"""How a reading compares with its prediction, and the gate that rests on that."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from rtpf.arrays import Floats
+from rtpf.cloud import Cloud, wrapped
+from rtpf.distributions import Distribution
+from rtpf.model import Model
+from rtpf.parameters import Parameters, Widened
+from rtpf.sensors import Reading, Sensor
+
+
+@dataclass(frozen=True)
+class Innovation:
+    """A reading less its prediction, for the `channels` that it has.
+
+    `cov` is the residual's covariance if the sensor's parameters are right. `ratio` is the
+    squared residual over the squared gate, for the worst channel. For a sensor with uncertain
+    parameters, `sensitivity` (channels, parameters) is how the prediction would differ had they
+    always differed from `parameters`; it is None until the cloud has narrowed to one mode.
+    """
+
+    t: float
+    channels: tuple[str, ...]
+    residual: Floats
+    cov: Floats
+    ratio: float
+    fused: bool
+    version: int
+    parameters: Floats
+    sensitivity: Floats | None
+
+
+def innovation_of(
+    model: Model,
+    name: str,
+    reading: Reading,
+    sample: Cloud,
+    parameters: Parameters,
+    gate: float,
+    fused: bool,
+) -> Innovation | None:
+    """`sample` and `parameters` are the filter's from before the reading."""
+    sensor, shadow = reading.sensor, parameters.sensitivity
+    if not isinstance(sensor, Sensor):
+        return None
+    residual, scatter, ratio = compare(model, sensor, reading, sample, gate)
+    slope = None
+    if isinstance(reading, Widened):
+        if shadow and name in shadow.columns and shadow.covers(sample.summary()):
+            slope = reading.linearised.by_parameters[:, shadow.columns[name]]
+        reading = reading.own
+    return Innovation(
+        t=reading.step.t,
+        channels=tuple(sensor.channels[row] for row in reading.present),
+        residual=residual,
+        cov=scatter + sensor.noise_cov(reading),
+        ratio=ratio,
+        fused=fused,
+        version=parameters.versions.get(name, 0),
+        parameters=np.array(reading.step.p),
+        sensitivity=slope,
+    )
+
+
+def compare(
+    model: Model, sensor: Sensor, reading: Reading, sample: Cloud, gate: float
+) -> tuple[Floats, Floats, float]:
+    """The mean residual over an equally weighted `sample`, its scatter, and the test ratio.
+
+    The gate joins `gate` deviations of the prediction with the range in which the noise is as
+    sure to lie, so skewed and heavy-tailed noise keep their tails.
+    """
+    rows = reading.present
+    angles = [sensor.angles[row] for row in rows]
+    expected = model.expect(sensor, sample.particles[:, : sample.n], reading.step)[rows]
+    # Around one of their own, so that angles opposite the reading do not split across +-pi.
+    gaps = wrapped(expected - expected[:, :1], angles)
+    centre = gaps.mean(axis=1)
+    gaps -= centre[:, None]
+    scatter = gaps @ gaps.T / gaps.shape[1]
+    observed = np.array(reading.values)[rows] - sensor.noise.mean[rows]
+    residual = wrapped(observed - expected[:, 0] - centre, angles)
+    ratio = 0.0
+    for row, gap, variance in zip(rows, residual, scatter.diagonal(), strict=True):
+        reach = noise_reach(sensor.noise.parts[row], gate)[int(gap > 0)] * reading.stretch[row]
+        ratio = max(ratio, float(gap**2 / (gate**2 * variance + reach**2)))
+    return residual, scatter, ratio
+
+
+@lru_cache(maxsize=256)
+def noise_reach(noise: Distribution, gate: float) -> tuple[float, float]:
+    """How far below and above its mean the noise reaches within the gate."""
+    low, high = noise.interval(gate)
+    return noise.moments[0] - low, high - noise.moments[0]
+
+
+def doubt_level(sensor: Sensor, gate: float) -> float:
+    """A reading likelier than this is explained by some of the particles, and is not gated."""
+    peaks = [
+        part.log_density(part.from_uniform(np.linspace(0.05, 0.95, 19))).max()
+        for part in sensor.noise.parts
+    ]
+    # Whichever channels a reading has, their peaks add up to no more than this.
+    return float(max(max(peaks), sum(p for p in peaks if p > 0)) - gate**2 / 2)

@@ -1,0 +1,113 @@
+"""A model: states, their motion and their sensors. Simulator, filter and calibrator share it."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from rtpf.arrays import Floats
+from rtpf.distributions import Distribution
+from rtpf.errors import ModelError, Refused
+from rtpf.functions import Step, UserFunction, read_only_rows, record
+from rtpf.motion import Input, Motion
+from rtpf.noise import Correlation, Noise
+from rtpf.sensors import BaseSensor, Sensor
+from rtpf.trial import try_functions
+
+Part = TypeVar("Part")
+
+
+@dataclass(frozen=True)
+class State:
+    """One scalar state, with its `prior` at the time of the first message.
+
+    `resolution` is about the accuracy to be reached; the default rule keeps enough particles to
+    cover the cloud in cells of that size. An `angle` is in radians and wraps.
+    """
+
+    prior: Distribution
+    _: KW_ONLY
+    unit: str = ""
+    resolution: float | None = None
+    angle: bool = False
+
+    def __post_init__(self) -> None:
+        if self.resolution is not None and not self.resolution > 0:
+            raise ModelError(f"a state's resolution must be positive, not {self.resolution}")
+
+
+class Model:
+    """The whole system. Building it tries each function once and raises `ModelError` if unfit.
+
+    `correlation` correlates the Gaussian priors of pairs of states.
+    """
+
+    def __init__(
+        self,
+        state: Mapping[str, State],
+        motion: Motion,
+        sensors: Mapping[str, BaseSensor],
+        *,
+        inputs: Mapping[str, Input] | None = None,
+        correlation: Correlation | None = None,
+    ) -> None:
+        self.state = _checked("state", state, State, "State(prior)")
+        self.sensors = _checked("sensors", sensors, BaseSensor, "Sensor(function, noise)")
+        self.inputs = _checked("inputs", inputs or {}, Input, "Input('channel')")
+        if not isinstance(motion, Motion):
+            raise ModelError(f"motion must be Motion(function, noise), not {motion!r}")
+        if not state:
+            raise ModelError("a model needs at least one state")
+        if taken := {"t", "seq", "topic", "n", "ess", "stop"} & set(state):
+            raise ModelError(f"a state cannot be called {taken.pop()!r}: estimates use the name")
+        if motion.period and any(source.increments for source in self.inputs.values()):
+            raise ModelError("a motion with a period takes held inputs, not increments")
+        self.motion, self.names = motion, tuple(state)
+        self.state_type = record("states", self.names)
+        self.input_type = record("inputs", [c for i in self.inputs.values() for c in i.channels])
+        self.angles = np.array([each.angle for each in state.values()], dtype=bool)
+        self.resolutions = np.array([each.resolution or np.inf for each in state.values()], float)
+        self.prior = Noise({name: s.prior for name, s in state.items()}, correlation, "the prior")
+        self.transition = UserFunction(motion.function, "the motion", self.names)
+        try_functions(self)
+
+    def sensor(self, name: str) -> BaseSensor:
+        return self.sensors.get(name) or _find("sensor", name, self.sensors)
+
+    def input(self, name: str) -> Input:
+        return _find("input", name, self.inputs)
+
+    def move(self, states: Floats, noise: Floats, step: Step) -> Floats:
+        """The motion applied to columns of `states` (d, n) and `noise` (k, n)."""
+        moved, x = np.empty(states.shape), self.named(states)
+        self.transition.into(moved, x, read_only_rows(self.motion.noise_type, noise), step)
+        return moved
+
+    def expect(self, sensor: Sensor, states: Floats, step: Step) -> Floats:
+        """The readings without noise, (channels, n), for columns of `states`."""
+        expected = np.empty((len(sensor.channels), states.shape[1]))
+        sensor.function.into(expected, self.named(states), step)
+        return expected
+
+    def named(self, states: Floats) -> Any:
+        return read_only_rows(self.state_type, states)
+
+
+def _checked(title: str, parts: Mapping[str, Part], kind: type, form: str) -> dict[str, Part]:
+    if not isinstance(parts, Mapping):
+        raise ModelError(f"{title} must be a dict by name, not {parts!r}")
+    for name, part in parts.items():
+        if not isinstance(name, str) or not name or "/" in name:
+            raise ModelError(f"{title}: the name {name!r} must be text without '/'")
+        if not isinstance(part, kind):
+            raise ModelError(f"{title}: {name!r} must be {form}, not {part!r}")
+    return dict(parts)
+
+
+def _find(kind: str, name: str, parts: Mapping[str, Part]) -> Part:
+    try:
+        return parts[name]
+    except KeyError:
+        detail = f"the model has no {kind} {name[:80]!r}; it has {list(parts)}"
+        raise Refused(f"unknown_{kind}", detail) from None

@@ -1,0 +1,77 @@
+"""How the state moves, and the inputs that drive it."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from rtpf.arrays import Floats
+from rtpf.distributions import Distribution, Uniform, generator
+from rtpf.errors import ModelError
+from rtpf.functions import Step, record
+from rtpf.noise import Correlation, Noise
+
+
+class Input:
+    """The channels of one `input/<name>` topic, which functions read as `step.u.<channel>`.
+
+    A value holds from its message's time until the next one, and is zero before the first. With
+    `increments`, as for odometry, it is the change since the last message: the step that ends at
+    the message sees it, and every other step sees zero.
+    """
+
+    def __init__(self, *channels: str, increments: bool = False) -> None:
+        if not channels or not all(isinstance(channel, str) for channel in channels):
+            raise ModelError("Input takes its channels' names, as in Input('distance', 'turn')")
+        self.channels, self.increments = channels, increments
+
+
+class Motion:
+    """`function(x, noise, step)` returns a dict with every state's value at `step.t`.
+
+    `parameters` are constants, read as `step.p.<name>`. A discrete-time model gives its `period`
+    (s): the function then runs once for each whole period, however messages are spaced.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[Any, Any, Step], Any],
+        noise: Mapping[str, Distribution] | None = None,
+        *,
+        correlation: Correlation | None = None,
+        parameters: Mapping[str, float] | None = None,
+        period: float | None = None,
+    ) -> None:
+        self.function = function
+        self.noise = Noise(noise or {}, correlation, "the motion's noise")
+        self.noise_type = record("noise", self.noise.names)
+        for name, value in (parameters or {}).items():
+            if isinstance(value, Distribution):
+                raise ModelError(f"the motion's parameter {name!r} must be a number, or a state")
+        self.parameters = record("parameters", parameters or {})(**(parameters or {}))
+        if period is not None and not period > 0:
+            raise ModelError(f"the motion's period must be positive, not {period}")
+        self.period = period
+
+
+class Transition(Motion):
+    """A motion given by its density: `sample(x, step, rng)` draws a dict of the next states.
+
+    `rng` is a seeded `numpy.random.Generator`. `log_density(new, x, step)` is optional.
+    """
+
+    def __init__(
+        self,
+        sample: Callable[[Any, Step, np.random.Generator], Any],
+        log_density: Callable[[Any, Any, Step], Floats] | None = None,
+        *,
+        parameters: Mapping[str, float] | None = None,
+        period: float | None = None,
+    ) -> None:
+        @functools.wraps(sample)
+        def function(x: Any, noise: Any, step: Step) -> Any:
+            return sample(x, step, generator(noise.seed))
+
+        super().__init__(function, {"seed": Uniform(0, 1)}, parameters=parameters, period=period)
+        self.log_density = log_density

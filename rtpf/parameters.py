@@ -1,0 +1,87 @@
+"""The sensors' calibrations as the filter uses them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rtpf.arrays import Floats
+from rtpf.calibration.result import Calibration
+from rtpf.functions import Step
+from rtpf.legs import Legs, Shift
+from rtpf.model import Model
+from rtpf.sensitivity import Linearised, Sensitivity
+from rtpf.sensors import Reading, Sensor
+
+
+class Widened(Reading):
+    """A reading whose noise covers unknown parameters too. `own` is the reading as it came."""
+
+    def __init__(self, own: Reading, stretch: list[float], linearised: Linearised) -> None:
+        super().__init__(own.sensor, own.step, own.present, own.values, stretch)
+        self.own, self.linearised = own, linearised
+
+
+class Parameters(NamedTuple):
+    """The calibrations in force, by sensor. `sensitivity` is None if all values are exact."""
+
+    calibrations: Mapping[str, Calibration]
+    values: Mapping[str, Any]
+    versions: Mapping[str, int]
+    sensitivity: Sensitivity | None
+
+    @classmethod
+    def begin(cls, model: Model) -> Parameters:
+        priors = {
+            name: Calibration(0, sensor.nominal._asdict(), sensor.prior.cov, "prior")
+            for name, sensor in model.sensors.items()
+            if sensor.prior.names
+        }
+        uncertain = any(prior.cov.any() for prior in priors.values())
+        return cls._of(model, priors, Sensitivity(model, priors) if uncertain else None)
+
+    @classmethod
+    def _of(
+        cls, model: Model, calibrations: Mapping[str, Calibration], sensitivity: Sensitivity | None
+    ) -> Parameters:
+        values = {name: sensor.nominal for name, sensor in model.sensors.items()}
+        for name, calibration in calibrations.items():
+            values[name] = values[name]._make(calibration.mean.tolist())
+        versions = {name: calibration.version for name, calibration in calibrations.items()}
+        return cls(calibrations, values, versions, sensitivity)
+
+    def adopt(
+        self, model: Model, calibrations: Mapping[str, Calibration]
+    ) -> tuple[Parameters, Legs]:
+        """Switch to new calibrations. Also returns the shift, if any, that the cloud must make."""
+        if self.sensitivity is None:
+            return self._of(model, calibrations, None), ()
+        sensitivity, shift = self.sensitivity.recalibrated(calibrations)
+        return self._of(model, calibrations, sensitivity), (Shift(shift),)
+
+    def moved(self, legs: tuple[Step, ...]) -> Parameters:
+        if self.sensitivity is None or not legs:
+            return self
+        return self._replace(sensitivity=self.sensitivity.moved(legs))
+
+    def widen(self, name: str, reading: Reading) -> Reading:
+        """The reading with its noise widened by what the parameters leave unknown."""
+        sensor = reading.sensor
+        if self.sensitivity is None or not isinstance(sensor, Sensor):
+            return reading
+        linearised = self.sensitivity.linearise(name, sensor, reading)
+        stretch, rows = np.array(reading.stretch), reading.present
+        unknown = self.sensitivity.unknown_variance(linearised) / sensor.noise.std[rows] ** 2
+        stretch[rows] = np.sqrt(stretch[rows] ** 2 + unknown)
+        return Widened(reading, stretch.tolist(), linearised)
+
+    def fused(self, reading: Reading, summary: Floats) -> Parameters:
+        """After `reading` has given the cloud that `summary` describes."""
+        sensitivity = self.sensitivity
+        if sensitivity is None:
+            return self
+        if isinstance(reading, Widened) and isinstance(reading.sensor, Sensor):
+            sensitivity = sensitivity.fused(reading.linearised, reading.sensor.noise_cov(reading))
+        return self._replace(sensitivity=sensitivity.centred(summary[0]))

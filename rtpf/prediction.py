@@ -1,0 +1,38 @@
+"""A small equally weighted sample of the present, for everything that is not a full update."""
+
+from __future__ import annotations
+
+from rtpf.cloud import Cloud
+from rtpf.legs import Legs
+from rtpf.sampler import Sampler
+
+SIZE = 1024
+
+
+class Predictor:
+    """Keeps its last sample, so that a run of inputs costs one leg each."""
+
+    def __init__(self, sampler: Sampler) -> None:
+        self._sampler = sampler
+        self._sample = Cloud(sampler.model.angles, SIZE)
+
+    def forget(self) -> None:
+        self._sample.n = 0
+
+    def sample(self, origin: Cloud | None, legs: Legs) -> Cloud:
+        """The particles at the end of `legs` from `origin`, valid until the next call."""
+        sample, done = self._sample, len(self._sample.legs)
+        # Negative keys are the predictions' own, so asking for one changes no other result.
+        key = -1 - (origin.serial if origin else 0)
+        same_start = sample.n and sample.key == key and done <= len(legs)
+        try:
+            if same_start and (not done or sample.legs[-1] is legs[done - 1]):
+                self._sampler.extend(sample, legs)
+            else:
+                sample.begin(key, origin, legs, (), key)
+                # No more than the last update drew, which is what its deadline could afford.
+                self._sampler.draw_into(sample, min(max(origin.n, 64), SIZE) if origin else SIZE)
+        except BaseException:
+            self.forget()
+            raise
+        return sample

@@ -1,0 +1,62 @@
+"""Source time and inputs: turns each message into the legs of motion that lead up to it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rtpf.errors import Refused
+from rtpf.fields import Fields, optional
+from rtpf.functions import Step
+from rtpf.model import Model
+from rtpf.motion import Input
+
+MOST_PERIODS = 10_000  # between two messages of a discrete-time model
+
+
+@dataclass(slots=True)
+class Timeline:
+    """The times of the first and the latest message, the last gap, and the inputs in force."""
+
+    start: float | None
+    t: float
+    dt: float
+    inputs: Any
+
+    @classmethod
+    def begin(cls, model: Model) -> Timeline:
+        return cls(None, 0.0, 0.0, model.input_type._make([0.0] * len(model.input_type._fields)))
+
+    def reach(self, model: Model, t: float) -> tuple[Timeline, tuple[Step, ...]]:
+        """Move on to time `t`. The first message finds the state at its prior."""
+        start, now, inputs, motion = self.start, self.t, self.inputs, model.motion
+        if start is None:
+            return Timeline(t, t, 0.0, inputs), ()
+        if t <= now:
+            if t == now:
+                return self, ()
+            raise Refused("late", f"t = {t} is before the latest message, at {now}")
+        reached, period = Timeline(start, t, t - now, inputs), motion.period
+        if period is None:
+            return reached, (Step(t, t - now, inputs, motion.parameters, None),)
+        done, due = (now - start) / period + 0.5, (t - start) / period + 0.5
+        if due - done > MOST_PERIODS:
+            raise Refused("gap", f"t = {t} is over {MOST_PERIODS} periods after {now}")
+        steps: tuple[Step, ...] = ()
+        for index in range(int(done) + 1, int(due) + 1):
+            steps += (Step(start + index * period, period, inputs, motion.parameters, None),)
+        return reached, steps
+
+    def apply(
+        self, model: Model, source: Input, t: float, fields: Fields
+    ) -> tuple[Timeline, tuple[Step, ...]]:
+        """Move on to an input's message and take its values."""
+        given = {c: value for c in source.channels if (value := optional(fields, c)) is not None}
+        if not given:
+            raise Refused("missing_field", f"the input has none of {list(source.channels)}")
+        reached, legs = self.reach(model, t)
+        inputs = self.inputs._replace(**given)
+        if source.increments:
+            dt = legs[0].dt if legs else 0.0
+            return reached, (Step(t, dt, inputs, model.motion.parameters, None),)
+        return replace(reached, inputs=inputs), legs

@@ -1,0 +1,200 @@
+"""The one sampling loop: chunks of particles until the rule, `n_max` or the deadline ends it."""
+
+from __future__ import annotations
+
+import math
+
+from rtpf.belief import Belief
+from rtpf.cloud import Cloud
+from rtpf.engine import Engine
+from rtpf.estimate import Estimate, Stop
+from rtpf.fields import Fields
+from rtpf.functions import Step
+from rtpf.gate import health, streaks_after
+from rtpf.innovation import Innovation, innovation_of
+from rtpf.legs import Legs
+from rtpf.pacing import GRANULE
+from rtpf.sensors import BaseSensor, Reading
+from rtpf.timeline import Timeline
+
+MOST_READINGS = 64  # at one instant; further ones only reweight the particles there are
+
+
+class Update:
+    """The filter's work on one message. Call `draw` as long as you like, then `finish`.
+
+    The filter itself changes only in `finish`, so an update that fails or is dropped costs
+    nothing but its message. A rule may read `n`, `ess`, `cloud` and `checked`, which is the
+    value of `n` when it was last asked.
+    """
+
+    stop: Stop | None = "predict"
+    checked = 0
+    _sensor = ""
+    _reading: Reading | None = None
+    _deadline: float | None = None
+    _far_out = _fused = False
+
+    def __init__(
+        self, engine: Engine, timeline: Timeline, steps: tuple[Step, ...], arrived: float
+    ) -> None:
+        self._engine, self._timeline, self._arrived = engine, timeline, arrived
+        self._legs, self._parameters, self._wear = engine.advance(steps)
+        self._origin, self.cloud = engine.belief.cloud, engine.free_cloud()
+        self._ticket, self._serial = engine.ticket, engine.belief.serial + 1
+
+    def _read(self, name: str, sensor: BaseSensor, fields: Fields, deadline: float | None) -> None:
+        engine, now, parameters = self._engine, self._timeline, self._parameters
+        self._sensor, self._deadline = name, deadline
+        reading = sensor.read(fields, now.t, now.dt, now.inputs, parameters.values[name])
+        if not reading.present:
+            return
+        if parameters.sensitivity:
+            reading = parameters.widen(name, reading)
+        self._reading = reading
+        self.stop, self._goal, self._ceiling = None, engine.first_goal, engine.n_max
+        # A second reading at one instant reweights the cloud that the first one made. If that is
+        # not enough, more particles are drawn the same way and weighed by both: never copies.
+        self._earlier = earlier = None if self._legs else self._origin
+        if earlier is None:
+            self.cloud.begin(self._serial, self._origin, self._legs, (reading,), self._serial)
+        else:
+            readings = (*earlier.readings[-MOST_READINGS:], reading)
+            self.cloud.begin(self._serial, earlier.origin, earlier.legs, readings, earlier.key)
+            if len(readings) > MOST_READINGS:
+                self._goal = self._ceiling = earlier.n
+            self._goal = max(self._goal, earlier.n)
+        if deadline is not None:
+            engine.pacer.begin(self._arrived, deadline)
+
+    @property
+    def n(self) -> int:
+        return self.cloud.n
+
+    @property
+    def ess(self) -> float:
+        return self.cloud.ess
+
+    def draw(self) -> bool:
+        """Draw one chunk. Returns whether the update wants another."""
+        if self.stop:
+            return False
+        engine, cloud, earlier = self._engine, self.cloud, self._earlier
+        if engine.ticket != self._ticket:
+            raise RuntimeError(_OVER)
+        start = cloud.n
+        reused = earlier if earlier and start < earlier.n else None
+        size = min((reused.n if reused else self._goal) - start, engine.sampler.most)
+        if self._deadline is not None:
+            stages = 1 if reused else len(cloud.legs) + len(cloud.readings)
+            size = engine.pacer.fit(size, stages, not start)
+            if not size:
+                self.stop = "deadline"
+                return False
+
+        if reused:
+            engine.sampler.reweigh_into(cloud, reused, size)
+        else:
+            engine.sampler.draw_into(cloud, size)
+        self._log_likelihood = cloud.log_mean - (earlier.log_mean if earlier else 0.0)
+        if cloud.n >= self._goal:
+            self._ask_rule()
+
+        if self._deadline is not None:
+            engine.pacer.done()
+        # Tested now rather than at the end, when the deadline leaves no time for it.
+        if not start and self._log_likelihood < engine.gate.doubt[self._sensor]:
+            self._far_out = engine.gate.far_out(cloud.readings[-1], self._origin, self._legs)
+        return self.stop is None
+
+    def _ask_rule(self) -> None:
+        engine, n = self._engine, self.cloud.n
+        needed = engine.rule.needed(self)
+        self.checked = n
+        if n >= needed:
+            self.stop = "quality"
+        elif n >= self._ceiling:
+            self.stop = "max"
+        elif engine.n_delta:
+            self._goal = min(n + engine.n_delta, self._ceiling)
+        else:
+            # A little beyond the guess saves a chunk; a guess from few particles is not trusted.
+            more = min(1.02 * needed - n, max(3 * n, 4096))
+            self._goal = min(n + math.ceil(more / GRANULE) * GRANULE, self._ceiling)
+
+    def estimate(self) -> Estimate:
+        """The estimate from the chunks so far. One ended early has `stop` = "deadline"."""
+        return self._conclude()[1]
+
+    def finish(self) -> Estimate:
+        """Make the chunks so far the filter's new state, and return its estimate."""
+        engine = self._engine
+        engine.belief, estimate = self._conclude()
+        engine.ticket += 1
+        self._fused = estimate.stop != "predict"
+        return estimate
+
+    def _conclude(self) -> tuple[Belief, Estimate]:
+        engine, cloud, reading = self._engine, self.cloud, self._reading
+        if engine.ticket != self._ticket:
+            raise RuntimeError(_OVER)
+        parameters, streaks = self._parameters, engine.belief.streaks
+        rejected, log_likelihood = "empty" if self._sensor else None, 0.0
+        if reading:
+            if not cloud.n:
+                self.draw()
+            rejected, log_likelihood = None if cloud.ess else "impossible", self._log_likelihood
+            if self._far_out and log_likelihood < engine.gate.doubt[self._sensor]:
+                rejected = "gated"
+            if rejected or streaks:
+                streaks = streaks_after(streaks, self._sensor, not rejected)
+
+        stop: Stop
+        latest: Cloud | None
+        legs: Legs
+        if reading and not rejected:
+            summary, stop = cloud.summary(), self.stop or "deadline"
+            if parameters.sensitivity:
+                parameters = parameters.fused(reading, summary)
+            latest, legs = cloud, ()
+        else:
+            latest, legs = self._origin, self._legs
+            cloud = engine.present(latest, legs)
+            summary, stop = cloud.summary(), "predict"
+        belief = Belief(self._timeline, latest, legs, parameters, streaks, self._wear, self._serial)
+        if parameters.sensitivity:
+            summary[2:] += parameters.sensitivity.state_cov()
+
+        elapsed = engine.clock() - self._arrived
+        return belief, Estimate(
+            self._timeline.t,
+            engine.model.names,
+            summary,
+            cloud.n,
+            cloud.ess,
+            stop,
+            health(streaks, latest),
+            parameters.versions,
+            log_likelihood,
+            rejected,
+            elapsed,
+            self._deadline is not None and elapsed > self._deadline,
+        )
+
+    def _innovation(self) -> Innovation | None:
+        engine = self._engine
+        if not self._reading or engine.ticket != self._ticket + 1:
+            return None
+        sample = engine.predictor.sample(self._origin, self._legs)
+        return innovation_of(
+            engine.model,
+            self._sensor,
+            self._reading,
+            sample,
+            self._parameters,
+            engine.gate.deviations,
+            self._fused,
+        )
+
+
+_OVER = "this update is over: it was finished, or another was begun"

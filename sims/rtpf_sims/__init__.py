@@ -1,0 +1,1 @@
+"""Truth: simulated runs of a model."""

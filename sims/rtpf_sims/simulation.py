@@ -1,0 +1,117 @@
+"""One true run of a model, as the messages that its sensors would send."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rtpf import Model, ModelError, Refused, Sensor
+from rtpf.cloud import wrapped
+from rtpf.functions import Step, UserFunction
+from rtpf.timeline import Timeline
+
+Message: TypeAlias = tuple[str, dict[str, Any]]
+# Given a time and the true state by name: every input channel and context field, by name.
+Script: TypeAlias = Callable[[float, Mapping[str, float]], Mapping[str, float]]
+
+_KEY = -(2**40)  # far from the filter's steps, so that one seed may serve both
+
+
+class Simulation:
+    """Draws the truth from the model's own priors and noises.
+
+    `rates` (Hz) names the sensors and inputs that send. `start` fixes states and `parameters`
+    fixes sensors' parameters; the rest are drawn from their priors.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        rates: Mapping[str, float],
+        *,
+        seed: int,
+        script: Script | None = None,
+        start: Mapping[str, float] | None = None,
+        parameters: Mapping[str, Mapping[str, float]] | None = None,
+    ) -> None:
+        self.model, self._seed, self._draws = model, seed % 2**63, itertools.count()
+        self._script = script and UserFunction(script, "the script", ())
+        _check_names("rates", rates, [*model.inputs, *model.sensors])
+        _check_names("start", start or {}, list(model.names))
+        _check_names("parameters", parameters or {}, list(model.sensors))
+        # Inputs go first, so that an increment is in the state before a reading at its instant.
+        self._sources = [(f"input/{n}", n, rates[n]) for n in model.inputs if n in rates]
+        self._sources += [(f"meas/{n}", n, rates[n]) for n in model.sensors if n in rates]
+        self._state = self._draw(model.prior)
+        for name, value in (start or {}).items():
+            self._state[model.names.index(name)] = value
+        self.parameters = {}
+        for name, sensor in model.sensors.items():
+            if name in rates and not isinstance(sensor, Sensor):
+                raise ModelError(f"the sensor {name!r} is a Likelihood, which cannot be simulated")
+            given = (parameters or {}).get(name, {})
+            _check_names(f"parameters.{name}", given, list(sensor.prior.names))
+            drawn = sensor.parameter_type._make(self._draw(sensor.prior)[:, 0].tolist())
+            self.parameters[name] = drawn._replace(**given)
+        self._timeline = Timeline.begin(model)
+
+    def _draw(self, noise: Any) -> Any:
+        values = np.empty((len(noise.names), 1))
+        noise.draw(values, self._seed, _KEY, 0, next(self._draws))
+        return values
+
+    def _truth(self) -> dict[str, float]:
+        states = wrapped(self._state[:, 0].copy(), self.model.angles)
+        return dict(zip(self.model.names, states.tolist(), strict=True))
+
+    def _move(self, timeline: Timeline, legs: tuple[Step, ...]) -> None:
+        self._timeline = timeline
+        for leg in legs:
+            self._state = self.model.move(self._state, self._draw(self.model.motion.noise), leg)
+            self.model.transition.check_finite(self._state)
+
+    def messages(self, duration: float = math.inf) -> Iterator[Message]:
+        """Topics and fields in time order, with `truth` after the messages of each instant."""
+        due = heapq.merge(*(_ticks(index, s[2]) for index, s in enumerate(self._sources)))
+        for t, group in itertools.groupby(due, key=lambda tick: tick[0]):
+            if t > duration:
+                return
+            scripted = self._script(t, self._truth()) if self._script else {}
+            for _, index in group:
+                topic, name, _ = self._sources[index]
+                try:
+                    send = self._input if topic.startswith("input/") else self._reading
+                    yield topic, {"t": t, **send(name, t, scripted)}
+                except Refused as error:
+                    raise ModelError(f"the simulator's script, for {topic}: {error}") from None
+            yield "truth", {"t": t, **self._truth()}
+
+    def _input(self, name: str, t: float, scripted: Mapping[str, float]) -> dict[str, float]:
+        source = self.model.inputs[name]
+        self._move(*self._timeline.apply(self.model, source, t, scripted))
+        return {c: float(scripted[c]) for c in source.channels if c in scripted}
+
+    def _reading(self, name: str, t: float, scripted: Mapping[str, float]) -> dict[str, float]:
+        sensor, dt = self.model.sensors[name], t - self._timeline.t
+        assert isinstance(sensor, Sensor)
+        self._move(*self._timeline.reach(self.model, t))
+        fields = {**scripted, **dict.fromkeys(sensor.channels, 0.0)}
+        step = sensor.read(fields, t, dt, self._timeline.inputs, self.parameters[name]).step
+        values = self.model.expect(sensor, self._state, step) + self._draw(sensor.noise)
+        channels = zip(sensor.channels, wrapped(values[:, 0], sensor.angles).tolist(), strict=True)
+        return {**dict(channels), **step.c._asdict()}
+
+
+def _ticks(index: int, rate: float) -> Iterator[tuple[float, int]]:
+    return ((round(count / rate, 9), index) for count in itertools.count())
+
+
+def _check_names(title: str, given: Mapping[str, Any], known: list[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise ValueError(f"{title}: {name!r} is not one of {known}")
