@@ -77,7 +77,7 @@ class Cloud:
         heaviest = np.argpartition(self.log_weights[: self.n], -count)[-count:]
         gaps = wrapped(self.particles[:, heaviest] - mean[:, None], self.angles)
         gaps = gaps[:, np.isfinite(gaps).all(axis=0)]
-        return gaps @ gaps.T / gaps.shape[1]
+        return np.asarray(gaps @ gaps.T / gaps.shape[1])
 
     def tabulate(self, seed: int) -> None:
         """Resample, once; after this the cloud must not grow."""

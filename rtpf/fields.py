@@ -17,9 +17,10 @@ def number(value: Any, name: str) -> float:
     """`value` as a finite float, or `Refused`."""
     if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
         raise Refused("not_a_number", f"{name!r} must be a number, not {reprlib.repr(value)}")
-    if -LARGEST <= value <= LARGEST:
+    size: Any = abs(value)
+    if size <= LARGEST:
         return float(value)
-    if value != value or abs(value) == math.inf:
+    if size != size or size == math.inf:
         raise Refused("not_finite", f"{name!r} is {value}")
     raise Refused("out_of_range", f"{name!r} is beyond the limit of {LARGEST:g}")
 

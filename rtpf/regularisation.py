@@ -26,7 +26,6 @@ FRESH: Wear = (0.0, 0, 1)
 
 _WORN = 0.5
 _GRACE = 6  # times that a cloud may wear before the motion must have spread it
-_ENOUGH = 0.25  # motion noise above this share of the kernel's variance makes it needless
 _WIDEST = 0.5  # of a state's resolution
 _LONGEST_REST = 64
 _PROBES = 64
@@ -54,7 +53,7 @@ def renew(
     # Noise may need several steps to reach a state, as it does to pass from velocity to position.
     for repeats in (1, _GRACE) if len(steps) <= _GRACE else (1,):
         noise = scatter(sampler.scatter(mean, steps * repeats, _PROBES), angles) * (span / repeats)
-        if exceeds(noise, wanted, _ENOUGH):
+        if exceeds(noise, wanted):
             break
     else:
         if jitter := _kernel(mean, cov, noise, bandwidth, widest):
@@ -75,7 +74,7 @@ def _kernel(
     colour, whiten = scale[:, None] * axes * spreads, (axes / spreads).T / scale
 
     supplied, directions = np.linalg.eigh(whiten @ noise @ whiten.T)
-    directions = directions[:, supplied < _ENOUGH * bandwidth]
+    directions = directions[:, supplied < bandwidth]
     if not directions.size:
         return None
     blur = colour @ directions / widest[:, None]

@@ -7,7 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -157,7 +157,7 @@ class Gradual(Rule):
 class AllOf(Rule):
     """Met when every one of the rules is."""
 
-    _pick = staticmethod(max)
+    _pick: Any = max
 
     def __init__(self, *rules: Rule) -> None:
         self.rules = rules
@@ -168,13 +168,13 @@ class AllOf(Rule):
         return type(self)(*(rule.bind(model, n_max) for rule in self.rules))
 
     def needed(self, update: Update) -> float:
-        return self._pick([rule.needed(update) for rule in self.rules])
+        return float(self._pick([rule.needed(update) for rule in self.rules]))
 
 
 class AnyOf(AllOf):
     """Met when one of the rules is."""
 
-    _pick = staticmethod(min)
+    _pick = min
 
 
 def default_rule(model: Model) -> Rule:

@@ -51,7 +51,7 @@ class Sensitivity:
         return cov
 
     def _scale(self) -> Floats:
-        return np.sqrt(np.abs(self.cov.diagonal()))
+        return np.asarray(np.sqrt(np.abs(self.cov.diagonal())))
 
     def moved(self, legs: Iterable[Step]) -> Sensitivity:
         after, noise = copy.copy(self), self.model.motion.noise

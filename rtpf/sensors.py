@@ -55,9 +55,7 @@ class BaseSensor(ABC):
         for name in self.fields:
             if name in ("t", "seq", "topic") or self.fields.count(name) > 1:
                 raise ModelError(f"a sensor's field cannot be called {name!r}: the name is taken")
-        self._levels: dict[
-            str, float
-        ] = {}  # the declared deviation, by the field that may replace it
+        self._levels: dict[str, float] = {}  # declared deviations, by the field that overrides
         self._unstretched = [1.0] * len(self.channels)
         self.context_type = record("context", self.context)
         self._no_context = self.context_type._make([math.nan] * len(self.context))

@@ -23,7 +23,7 @@ def warm_up(pf: ParticleFilter, engine: Engine) -> None:
         cloud.touch()
     zeros = np.zeros((len(model.names),) * 2)
     probes = engine.sampler.scatter(zeros[0], (Jitter(zeros[0], zeros, zeros),), 64)
-    exceeds(scatter(probes, model.angles), capped(zeros, model.resolutions), 1.0)
+    exceeds(scatter(probes, model.angles), capped(zeros, model.resolutions))
     sample = engine.predictor.sample(None, ())
     sample.summary()
     sample.gather(0, 0, 0, probes, np.zeros(64))

@@ -5,7 +5,7 @@ import inspect
 import runpy
 import secrets
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import cache
 from pathlib import Path
@@ -28,7 +28,7 @@ _MODELS = {
     "beacons": "rtpf.models.beacons:model",
     "terrain": "rtpf_sims.terrain:model",
 }
-_RULES: dict[str, type[rules.Rule]] = {
+_RULES: dict[str, Callable[..., rules.Rule]] = {
     "fixed": rules.Fixed,
     "effective_size": rules.EffectiveSize,
     "kld": rules.KLD,

@@ -134,4 +134,4 @@ def _keys(table: type[BaseModel]) -> Iterator[str]:
         yield name
         for kind in (field.annotation, *get_args(field.annotation)):
             if kind in _Table.__subclasses__():
-                yield from (f"{name}.{key}" for key in _keys(kind))  # type: ignore[arg-type]
+                yield from (f"{name}.{key}" for key in _keys(kind))

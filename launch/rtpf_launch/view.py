@@ -67,9 +67,7 @@ def counts(status: Fields) -> str:
 
 
 def _headline(estimate: Fields) -> Text:
-    line = (
-        f"t = {estimate['t']:.1f} s   N = {estimate['n']:<6}  stop: {estimate['stop']:8}  health: "
-    )
+    line = "t = {t:.1f} s   N = {n:<6}  stop: {stop:8}  health: ".format_map(estimate)
     return Text.assemble(line, _HEALTH[estimate["health"]])
 
 

@@ -59,7 +59,6 @@ class Pairing:
             start, before = truths[index - 1]
             if index == 0 or end - start > LONGEST_GAP * (1 + 1e-6):
                 return None
-            state = before + wrapped(state - before, self._model.angles) * (t - start) / (
-                end - start
-            )
+            change = wrapped(state - before, self._model.angles)
+            state = before + change * (t - start) / (end - start)
         return {k: v for k, v in zip(self._model.names, state.tolist(), strict=True) if v == v}

@@ -65,7 +65,9 @@ class Publisher(_Socket):
             self.socket.bind(self.endpoint)
         except zmq.ZMQError as error:
             self.socket.close()
-            raise UsageError(f"cannot publish on {endpoint}: {zmq.strerror(error.errno)}") from None
+            raise UsageError(
+                f"cannot publish on {endpoint}: {zmq.strerror(error.errno or 0)}"
+            ) from None
         self.sent: Counter[str] = Counter()
         self.prefixes: set[bytes] = set()
         self.changed = asyncio.Event()

@@ -59,7 +59,7 @@ class Calibrator:
         def expect(free: Floats) -> Floats:
             values = sensor.parameter_type._make(self._all(free).tolist())
             expected = model.expect(sensor, true, Step(step.t, 0.0, step.u, values, step.c))
-            return observed - wrapped(observed - expected[rows, 0], angles)
+            return np.asarray(observed - wrapped(observed - expected[rows, 0], angles))
 
         self._check(reading, observed, expect)
         self._fit.update_nonlinear(observed, expect, sensor.noise_cov(reading))
@@ -100,7 +100,7 @@ class Calibrator:
         return self._publish(max(self.calibration.version, innovation.version))
 
     def _all(self, free: Floats) -> Floats:
-        values = self.sensor.prior.mean.copy()
+        values: Floats = self.sensor.prior.mean.copy()
         values[self._free] = free
         return values
 

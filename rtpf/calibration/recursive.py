@@ -27,7 +27,7 @@ class _Information(NamedTuple):
         stack = np.empty((size + len(residual), size + 1))
         stack[:size, :size], stack[:size, size] = self.root, self.root @ (self.mean - at)
         stack[size:, :size], stack[size:, size] = jacobian, residual
-        top = np.linalg.qr(stack, mode="r")[:size]
+        top = _triangle(stack)[:size]
         return _Information(top[:, :size], at + np.linalg.solve(top[:, :size], top[:, size]))
 
     def cost(self, parameters: Floats, residual: Floats) -> float:
@@ -44,7 +44,7 @@ class RecursiveMAP:
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike, joint: int | None = None) -> None:
         start = np.atleast_1d(np.array(mean, dtype=float))
-        root = np.linalg.qr(_whitener(cov, len(start), "the prior's cov"), mode="r")
+        root = _triangle(_whitener(cov, len(start), "the prior's cov"))
         self._settled = self._latest = _Information(root, start)
         self._joint = 5 * len(start) if joint is None else joint
         self._early: list[_Misfit] = []
@@ -124,6 +124,10 @@ def _gauss_newton(prior: _Information, misfits: list[_Misfit], at: Floats) -> _I
             break
         at = at + step
     return _Information(solved.root, at)
+
+
+def _triangle(stack: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(stack, mode="r"))
 
 
 def _finite(values: ArrayLike, name: str) -> Floats:

@@ -76,13 +76,13 @@ def capped(cov: Floats, widest: Floats) -> Floats:
 
 
 @kernel
-def exceeds(cov: Floats, other: Floats, factor: float) -> bool:
-    """Whether cov - factor * other is positive definite, by elimination."""
+def exceeds(cov: Floats, other: Floats) -> bool:
+    """Whether cov - other is positive definite, by elimination."""
     size = cov.shape[0]
     rest = np.empty((size, size))
     for row in range(size):
         for column in range(size):
-            rest[row, column] = cov[row, column] - factor * other[row, column]
+            rest[row, column] = cov[row, column] - other[row, column]
     for pivot in range(size):
         if not rest[pivot, pivot] > 0.0:
             return False

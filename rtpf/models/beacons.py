@@ -11,7 +11,7 @@ from rtpf import Gaussian, Input, Model, Motion, Sensor, State, StudentT, Unifor
 def motion(x: Any, noise: Any, step: Any) -> dict[str, Any]:
     # Errors add up as random walks: in distance, in angle turned, and a little in time.
     distance, turn = step.u.distance, step.u.turn
-    slip = np.sqrt(0.03**2 * abs(distance) + 0.01**2 * step.dt)
+    slip = np.sqrt(0.1**2 * abs(distance) + 0.01**2 * step.dt)
     swerve = np.sqrt(0.005**2 * abs(distance) + 0.02**2 * abs(turn) + 0.002**2 * step.dt)
     course = x.heading + turn / 2
     return {

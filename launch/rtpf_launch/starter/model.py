@@ -21,7 +21,7 @@ def baro(x, step):
 model = Model(
     state={
         "height": State(Gaussian(0, 50), unit="m", resolution=0.5),
-        "climb": State(Gaussian(5, 2), unit="m/s"),
+        "climb": State(Gaussian(15, 2), unit="m/s"),
     },
     motion=Motion(motion, noise={"gust": Gaussian(0, 0.5)}),
     sensors={

@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+from scipy.optimize import least_squares
+
+import rtpf
+from linear import Kalman, walk
+from rtpf import Calibration, Calibrator, Gaussian, ParticleFilter, RecursiveMAP, Refused
+
+
+def test_a_known_map_estimate():
+    fit = RecursiveMAP([1, -2], [[2, 0.5], [0.5, 1]])
+    for t, y, variance in zip(range(-1, 4), (2, 1, -1, -3, -4), (1, 0.5, 2, 1, 0.25), strict=True):
+        fit.update(y, [1, t], variance)
+    np.testing.assert_allclose(fit.mean, [0.79334, -1.63110], atol=1e-5)
+    np.testing.assert_allclose(fit.cov, [[0.2009, -0.0623], [-0.0623, 0.0428]], atol=1e-4)
+
+
+@pytest.mark.parametrize("nonlinear_every", [1, 3, 1000])
+def test_the_recursion_equals_the_batch_solution(nonlinear_every):
+    rng, noise = np.random.default_rng(1), np.array([[1, 0.4], [0.4, 0.5]])
+    mean, cov = rng.normal(size=5), np.cov(rng.normal(size=(5, 12)))
+    fit, information = RecursiveMAP(mean, cov), np.linalg.inv(cov)
+    vector = information @ mean
+    for index in range(1, 60):
+        rows, y = rng.normal(size=(2, 5)), rng.normal(size=2)
+        if index % nonlinear_every:
+            fit.update(y, rows, noise)
+        else:
+            fit.update_nonlinear(y, rows.__matmul__, noise)
+        information += rows.T @ np.linalg.solve(noise, rows)
+        vector += rows.T @ np.linalg.solve(noise, y)
+        np.testing.assert_allclose(fit.mean, np.linalg.solve(information, vector), atol=1e-9)
+        np.testing.assert_allclose(fit.cov, np.linalg.inv(information), atol=1e-9)
+
+
+def test_an_ill_conditioned_cubic_keeps_its_digits():
+    rng, fit = np.random.default_rng(2), RecursiveMAP(np.zeros(4), 1e6)
+    rows = np.vander(rng.uniform(290, 300, 200), 4)
+    readings = rows @ [1e-6, -1e-3, 0.3, 2] + rng.normal(0, 1e-3, 200)
+    for row, y in zip(rows, readings, strict=True):
+        fit.update(y, row, 1e-6)
+    q, r = np.linalg.qr(np.vstack([rows / 1e-3, np.eye(4) / 1e3]))
+    assert np.linalg.norm(r @ fit.mean - q[:200].T @ readings / 1e-3) < 1e-5
+    assert (fit.cov.diagonal() > 0).all()
+
+
+def test_a_nonlinear_fit_from_a_wide_prior_is_near_the_batch_one_and_covers_the_truth():
+    rng, covered, distances = np.random.default_rng(3), 0, []
+    for _ in range(100):
+        truth, times = rng.normal([1, 0.5], 0.5), rng.uniform(0, 2, 30)
+        readings = truth[0] * np.exp(truth[1] * times) + rng.normal(0, 0.02, 30)
+        fit = RecursiveMAP([1, 0.5], 0.25)
+        for t, y in zip(times, readings, strict=True):
+            fit.update_nonlinear(y, lambda p, t=t: p[0] * np.exp(p[1] * t), 0.02**2)
+
+        def whitened(p, times=times, readings=readings):
+            return np.append((p[0] * np.exp(p[1] * times) - readings) / 0.02, (p - [1, 0.5]) / 0.5)
+
+        gaps = np.array([truth, least_squares(whitened, truth).x]) - fit.mean
+        to_truth, to_batch = np.diag(gaps @ np.linalg.solve(fit.cov, gaps.T))
+        covered += to_truth < 5.99
+        distances.append(to_batch)
+    assert covered >= 90
+    assert np.median(distances) < 0.01
+
+
+def biased(bias=None):
+    """Sensor "s" has an unknown bias; "plain" has none."""
+    prior = {"bias": bias or Gaussian(0, 1)}
+    sensor = rtpf.Sensor(
+        lambda x, step: {"y": x.x + step.p.bias}, {"y": Gaussian(0, 0.3)}, parameters=prior
+    )
+    return rtpf.Model(walk().state, walk().motion, {"s": sensor, "plain": walk().sensors["s"]})
+
+
+def test_against_a_reference_equals_the_closed_form_and_leaves_out_a_spike():
+    calibrator, rng = Calibrator(biased(), "s"), np.random.default_rng(1)
+    errors = rng.normal(0.5, 0.3, 50)
+    for t, error in enumerate(errors):
+        result = calibrator.against_reference({"y": t + error}, {"x": t}, t=t)
+    for fields, state, reason in (({"y": 60}, {"x": 0}, "gated"), ({"y": 0}, {}, "no_reference")):
+        with pytest.raises(Refused) as caught:
+            calibrator.against_reference(fields, state, t=50)
+        assert caught.value.reason == reason
+    assert (result.version, result.status) == (50, "converged")
+    assert result.value["bias"] == pytest.approx(errors.sum() / 50.09)
+    assert result.std["bias"] == pytest.approx(0.3 / 50.09**0.5)
+
+
+def test_c4_a_repeated_or_old_calibration_changes_nothing():
+    pf = ParticleFilter(biased(), seed=1)
+    assert pf.update("s", y=0.5, t=0).calibration == {"s": 0}
+    deliveries = [(2, 0.5), (2, 0.5), (1, 9.0)]
+    for t, (version, bias) in enumerate(deliveries * 10, start=1):
+        assert pf.calibrate("s", Calibration(version, {"bias": bias})) == (t == 1)
+        estimate = pf.update("s", y=0.5, t=t)
+        assert estimate.calibration == {"s": 2}
+        assert estimate.state["x"] == pytest.approx(0, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "arguments", [({"gain": 1.0},), ({"bias": np.nan},), ({"bias": 0.0}, [[-1.0]]), ({},)]
+)
+def test_an_unfit_calibration_is_refused(arguments):
+    with pytest.raises(Refused):
+        ParticleFilter(biased()).calibrate("s", Calibration(1, *arguments))
+
+
+def test_an_uncalibrated_bias_widens_the_estimate_as_a_joint_kalman_filter_says():
+    pf, exact = ParticleFilter(biased(Gaussian(0, 0.3)), seed=1), Kalman([0, 0], np.diag([1, 0.09]))
+    for t in range(100):
+        exact.predict(np.eye(2), np.diag([0.01 * bool(t), 0]))
+        exact.update(0.0, np.array([[1, 1]]), np.array([[0.09]]))
+        estimate = pf.update("s", y=0, t=t)
+    assert estimate.std["x"] == pytest.approx(exact.cov[0, 0] ** 0.5, rel=0.1)
+
+
+def test_a_bias_that_only_the_state_absorbs_is_not_claimed():
+    model, rng = biased(), np.random.default_rng(1)
+    pf, calibrator = ParticleFilter(model, rtpf.Fixed(2000), seed=1), Calibrator(model, "s")
+    for t, x in enumerate(np.cumsum(rng.normal(0, 0.1, 500))):
+        pf.update("s", y=x + rng.normal(0.5, 0.3), t=t)
+        pf.calibrate("s", calibrator.against_filter(pf.innovation()))
+    # With equal priors on state and bias, half of the bias's variance can be removed.
+    assert calibrator.calibration.std["bias"] == pytest.approx(0.5**0.5, rel=0.2)
+    assert calibrator.calibration.status == "converging"
