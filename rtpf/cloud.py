@@ -15,6 +15,8 @@ from rtpf.sensors import Reading
 
 # Below this effective size the weighted covariance collapses and would mimic perfection.
 _DEGENERATE = 5
+# Above this share of effective particles, resampling would add more noise than it removes.
+EVEN = 0.8
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Cloud:
     """
 
     def __init__(self, angles: Flags, capacity: int) -> None:
-        self.angles = angles
+        self.angles, self._summary_shape = angles, (2 + angles.size, angles.size)
         self.particles = np.empty((angles.size, capacity))
         self.log_weights = np.empty(capacity)
         self._table = np.empty(capacity + 1, dtype=np.uint32)
@@ -65,7 +67,7 @@ class Cloud:
 
     def summary(self) -> Floats:
         """Rows: the mean, its Monte Carlo error, then the covariance."""
-        out = np.empty((2 + self.angles.size, self.angles.size))
+        out = np.empty(self._summary_shape)
         sums.summarise(self._all_sums, self.angles, out)
         if self.ess < _DEGENERATE < self.n:
             out[2:] += self._neighbourhood(out[0]) * (1 / self.ess - 1 / _DEGENERATE)
@@ -97,6 +99,20 @@ class Cloud:
             self.tabulate(seed)
         resampling.gather(
             self.particles, self._table, self.n, self._stride, seed, key, start, out, log_weights
+        )
+
+    def carry(self, seed: int, key: int, start: int, out: Floats, log_weights: Floats) -> None:
+        """Like `gather`, but every particle is as likely an ancestor, and passes its weight on."""
+        resampling.carry(
+            self.particles,
+            self.log_weights,
+            self.n,
+            self.log_mean,
+            seed,
+            key,
+            start,
+            out,
+            log_weights,
         )
 
     def weights(self) -> Floats:

@@ -46,7 +46,8 @@ class Estimate:
 
     @property
     def mean(self) -> Floats:
-        return np.asarray(self._summary[0])
+        mean: Floats = self._summary[0]
+        return mean
 
     @property
     def cov(self) -> Floats:

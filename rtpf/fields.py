@@ -15,7 +15,9 @@ LARGEST = 1e30  # above any SI quantity, and low enough that its powers do not o
 
 def number(value: Any, name: str) -> float:
     """`value` as a finite float, or `Refused`."""
-    if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
+    if type(value) is float and -LARGEST <= value <= LARGEST:
+        return value
+    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, Real)):
         raise Refused("not_a_number", f"{name!r} must be a number, not {reprlib.repr(value)}")
     size: Any = abs(value)
     if size <= LARGEST:

@@ -10,7 +10,7 @@ from typing import Any
 
 from rtpf.belief import Belief
 from rtpf.calibration.result import Calibration
-from rtpf.cloud import Particles
+from rtpf.cloud import EVEN, Particles
 from rtpf.engine import Engine
 from rtpf.errors import Refused
 from rtpf.estimate import Estimate
@@ -158,7 +158,7 @@ class ParticleFilter:
         """Do now what the next message would otherwise start with. Call it in idle time."""
         engine = self._engine
         engine.shorten_legs()
-        if cloud := engine.belief.cloud:
+        if (cloud := engine.belief.cloud) and cloud.ess < EVEN * cloud.n:
             cloud.tabulate(engine.sampler.seed)
 
     def warm_up(self) -> None:

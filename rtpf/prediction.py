@@ -31,7 +31,8 @@ class Predictor:
             else:
                 sample.begin(key, origin, legs, (), key)
                 # No more than the last update drew, which is what its deadline could afford.
-                self._sampler.draw_into(sample, min(max(origin.n, 64), SIZE) if origin else SIZE)
+                size = min(max(origin.n, 64), SIZE) if origin else SIZE
+                self._sampler.draw_into(sample, size, resample=True)
         except BaseException:
             self.forget()
             raise

@@ -10,76 +10,65 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-import numpy as np
-
 from rtpf.arrays import Floats
-from rtpf.cloud import Cloud
+from rtpf.cloud import EVEN, Cloud
 from rtpf.functions import Step
-from rtpf.kernels.affine import capped, exceeds, scatter
+from rtpf.kernels.matrices import capped, root, scatter, whitener
 from rtpf.legs import Jitter, Legs
 from rtpf.sampler import Sampler
 
-# Since the cloud was last looked at: the share of particles that resampling has replaced by
-# copies, and the number of steps. Then the number of steps that may pass before the next look.
-Wear: TypeAlias = tuple[float, int, int]
-FRESH: Wear = (0.0, 0, 1)
+# The share of particles replaced by copies, and the steps taken, since the cloud was last looked
+# at. Then the steps that must pass before the next look, and what is known of the motion's noise:
+# its covariance a step, and the serial of the cloud at which that goes stale.
+Wear: TypeAlias = tuple[float, int, int, tuple[Floats, int] | None]
+FRESH: Wear = (0.0, 0, 1, None)
 
 _WORN = 0.5
-_GRACE = 6  # times that a cloud may wear before the motion must have spread it
+_GRACE = 12  # times that a cloud may wear before the motion must have spread it
 _WIDEST = 0.5  # of a state's resolution
 _LONGEST_REST = 64
-_PROBES = 64
+_PROBES, _REPEATS = 64, 8
 
 
 def renew(
     sampler: Sampler, cloud: Cloud, wear: Wear, coming: tuple[Step, ...]
 ) -> tuple[Wear, Legs]:
     """The jitter, if any, that `cloud` needs before it takes the `coming` steps."""
-    copied, count, rest = wear
-    copied, count = copied + 0.4 * abs(cloud.n / cloud.ess - 1) ** 0.5, count + 1
+    copied, count, rest, known = wear
+    count += 1
+    if cloud.ess < EVEN * cloud.n:
+        copied += (cloud.n / cloud.ess - 1) ** 0.5
     if cloud.origin:
         copied += abs(1 - cloud.origin.n / cloud.n)
     if copied < _WORN or count < rest:
-        return (copied, count, rest), ()
+        return (copied, count, rest, known), ()
 
-    summary, angles = cloud.summary(), sampler.model.angles
+    summary, model = cloud.summary(), sampler.model
     mean, cov = summary[0], summary[2:]
     bandwidth = (4 / ((len(mean) + 2) * cloud.ess)) ** (2 / (len(mean) + 4))  # Silverman 1986
     # A kernel wider than a state's resolution would blur modes that the user wants kept apart.
-    widest = _WIDEST * sampler.model.resolutions
-    wanted = capped(cov * bandwidth, widest)
-    steps = tuple(leg for leg in cloud.legs if isinstance(leg, Step)) or coming
+    wanted = capped(cov * min(bandwidth, 1.0), _WIDEST * model.resolutions)
     span = max(count * _WORN / copied, 1.0) * _GRACE
-    # Noise may need several steps to reach a state, as it does to pass from velocity to position.
-    for repeats in (1, _GRACE) if len(steps) <= _GRACE else (1,):
-        noise = scatter(sampler.scatter(mean, steps * repeats, _PROBES), angles) * (span / repeats)
-        if exceeds(noise, wanted):
-            break
-    else:
-        if jitter := _kernel(mean, cov, noise, bandwidth, widest):
-            return FRESH, (jitter,)
-    return (0.0, 0, min(8 * rest, _LONGEST_REST)), ()
+    if known is None or cloud.serial >= known[1]:
+        steps = tuple(leg for leg in cloud.legs if isinstance(leg, Step)) or coming
+        # Noise may need several steps to reach a state, as from velocity to position.
+        for repeats in (1, _REPEATS) if len(steps) <= _REPEATS else (1,):
+            noise = scatter(sampler.scatter(mean, steps * repeats, _PROBES), model.angles) / repeats
+            if _exceeds(noise * span, wanted):
+                break
+        known = noise, cloud.serial + min(cloud.serial, _LONGEST_REST)
+    if _exceeds(known[0] * span, wanted):
+        return (0.0, 0, min(8 * rest, _LONGEST_REST), known), ()
+    return (0.0, 0, 1, known), (_jitter(mean, cov, wanted, known[0] * span),)
 
 
-def _kernel(
-    mean: Floats, cov: Floats, noise: Floats, bandwidth: float, widest: Floats
-) -> Jitter | None:
-    """`bandwidth` is the kernel's variance as a share of the cloud's."""
-    scale = np.sqrt(cov.diagonal())
-    if not (np.isfinite(noise).all() and scale.any()):
-        return None
-    scale[scale == 0] = 1.0
-    spreads, axes = np.linalg.eigh(cov / scale / scale[:, None])
-    axes, spreads = axes[:, spreads > 1e-12], np.sqrt(spreads[spreads > 1e-12])
-    colour, whiten = scale[:, None] * axes * spreads, (axes / spreads).T / scale
+def _exceeds(cov: Floats, other: Floats) -> bool:
+    return 0.0 not in root(cov - other).diagonal().tolist()
 
-    supplied, directions = np.linalg.eigh(whiten @ noise @ whiten.T)
-    directions = directions[:, supplied < bandwidth]
-    if not directions.size:
-        return None
-    blur = colour @ directions / widest[:, None]
-    precisions, turn = np.linalg.eigh(np.eye(blur.shape[1]) / bandwidth + blur.T @ blur)
-    directions, variances = directions @ turn, np.minimum(1 / precisions, 1.0)
-    outward = colour @ directions
-    pull = (outward * (np.sqrt(1 - variances) - 1)) @ directions.T @ whiten
-    return Jitter(mean, np.ascontiguousarray(pull), np.ascontiguousarray(outward * variances**0.5))
+
+def _jitter(mean: Floats, cov: Floats, wanted: Floats, noise: Floats) -> Jitter:
+    # All of the wanted kernel where the noise is much smaller, and little where it is larger.
+    part = whitener(wanted + noise) @ wanted
+    kernel, white = part.T @ part, whitener(cov)
+    half = 0.5 * white @ kernel
+    return Jitter(mean, -half.T @ white, root(kernel - half.T @ half))

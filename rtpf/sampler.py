@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rtpf.arrays import Floats
-from rtpf.cloud import Cloud
+from rtpf.cloud import EVEN, Cloud
 from rtpf.distributions import Gaussian
 from rtpf.errors import ModelError
 from rtpf.functions import Step, read_only_rows
@@ -67,11 +67,12 @@ class Sampler:
             self._views[size] = _Views(self.model, self._memory, size)
         return self._views[size]
 
-    def draw_into(self, cloud: Cloud, size: int) -> None:
-        """Add `size` new particles to a cloud."""
-        chunk, start = self._views.get(size) or self._shape(size), cloud.n
-        if cloud.origin:
-            cloud.origin.gather(self.seed, cloud.key, start, chunk.states.array, chunk.log_weights)
+    def draw_into(self, cloud: Cloud, size: int, resample: bool = False) -> None:
+        """Add `size` new particles to a cloud. Unless told to, resample only uneven weights."""
+        chunk, start, origin = self._views.get(size) or self._shape(size), cloud.n, cloud.origin
+        if origin:
+            pick = origin.gather if resample or origin.ess < EVEN * origin.n else origin.carry
+            pick(self.seed, cloud.key, start, chunk.states.array, chunk.log_weights)
         else:
             self.model.prior.draw(chunk.states.array, self.seed, cloud.key, 0, start)
             chunk.log_weights.fill(0.0)
@@ -109,9 +110,8 @@ class Sampler:
                 states, spare = chunk.states.array, chunk.spare.array
                 affine.deviations(states, leg.centre, self.model.angles, spare)
                 affine.add_product(leg.pull, spare, states)
-                normals = spare[: leg.spread.shape[1]]
-                self._standard.draw(normals, self.seed, key, stream, start)
-                affine.add_product(leg.spread, normals, states)
+                self._standard.draw(spare, self.seed, key, stream, start)
+                affine.add_product(leg.spread, spare, states)
             else:
                 chunk.states.array[...] += leg.offset[:, None]
 

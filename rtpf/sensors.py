@@ -56,6 +56,7 @@ class BaseSensor(ABC):
             if name in ("t", "seq", "topic") or self.fields.count(name) > 1:
                 raise ModelError(f"a sensor's field cannot be called {name!r}: the name is taken")
         self._levels: dict[str, float] = {}  # declared deviations, by the field that overrides
+        self._level_names = self._levels.keys()
         self._unstretched = [1.0] * len(self.channels)
         self.context_type = record("context", self.context)
         self._no_context = self.context_type._make([math.nan] * len(self.context))
@@ -82,7 +83,7 @@ class BaseSensor(ABC):
         if present and self.context:
             context = self.context_type._make([required(fields, name) for name in self.context])
         stretch = self._unstretched
-        if not self._levels.keys().isdisjoint(fields):
+        if not self._level_names.isdisjoint(fields):
             stretch = [self._stretch(fields, name) for name in self.channels]
         return Reading(self, Step(t, dt, inputs, parameters, context), present, values, stretch)
 

@@ -42,10 +42,11 @@ class Timeline:
         done, due = (now - start) / period + 0.5, (t - start) / period + 0.5
         if due - done > MOST_PERIODS:
             raise Refused("gap", f"t = {t} is over {MOST_PERIODS} periods after {now}")
-        steps: tuple[Step, ...] = ()
-        for index in range(int(done) + 1, int(due) + 1):
-            steps += (Step(start + index * period, period, inputs, motion.parameters, None),)
-        return reached, steps
+        steps, index = [], done // 1 + 1
+        while index <= due:
+            steps.append(Step(start + index * period, period, inputs, motion.parameters, None))
+            index += 1
+        return reached, tuple(steps)
 
     def apply(
         self, model: Model, source: Input, t: float, fields: Fields

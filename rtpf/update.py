@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from rtpf.belief import Belief
-from rtpf.cloud import Cloud
+from rtpf.cloud import EVEN, Cloud
 from rtpf.engine import Engine
 from rtpf.estimate import Estimate, Stop
 from rtpf.fields import Fields
@@ -58,6 +58,10 @@ class Update:
         self._earlier = earlier = None if self._legs else self._origin
         if earlier is None:
             self.cloud.begin(self._serial, self._origin, self._legs, (reading,), self._serial)
+            # Where it costs little, each particle is continued once: none is dropped or doubled.
+            origin, close = self._origin, 1.0 if engine.n_delta else 1.5
+            if origin and self._goal < origin.n <= min(close * self._goal, origin.ess / EVEN):
+                self._goal = origin.n
         else:
             readings = (*earlier.readings[-MOST_READINGS:], reading)
             self.cloud.begin(self._serial, earlier.origin, earlier.legs, readings, earlier.key)
@@ -84,7 +88,9 @@ class Update:
             raise RuntimeError(_OVER)
         start = cloud.n
         reused = earlier if earlier and start < earlier.n else None
-        size = min((reused.n if reused else self._goal) - start, engine.sampler.most)
+        size = (reused.n if reused else self._goal) - start
+        if size > engine.sampler.most:
+            size = engine.sampler.most
         if self._deadline is not None:
             stages = 1 if reused else len(cloud.legs) + len(cloud.readings)
             size = engine.pacer.fit(size, stages, not start)

@@ -9,7 +9,7 @@ import numpy as np
 
 from rtpf.engine import Engine
 from rtpf.errors import ModelError
-from rtpf.kernels.affine import capped, exceeds, scatter
+from rtpf.kernels.matrices import capped, root, scatter, whitener
 from rtpf.legs import Jitter
 
 if TYPE_CHECKING:
@@ -23,10 +23,11 @@ def warm_up(pf: ParticleFilter, engine: Engine) -> None:
         cloud.touch()
     zeros = np.zeros((len(model.names),) * 2)
     probes = engine.sampler.scatter(zeros[0], (Jitter(zeros[0], zeros, zeros),), 64)
-    exceeds(scatter(probes, model.angles), capped(zeros, model.resolutions))
+    whitener(root(capped(scatter(probes, model.angles), model.resolutions)))
     sample = engine.predictor.sample(None, ())
     sample.summary()
-    sample.gather(0, 0, 0, probes, np.zeros(64))
+    for pick in (sample.gather, sample.carry):
+        pick(0, 0, 0, probes, np.zeros(64))
     for name, sensor in list(model.sensors.items()) * 2:
         t += model.motion.period or 0.1
         # A function may well refuse made-up context; the real messages will tell.

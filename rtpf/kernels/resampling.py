@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from rtpf.arrays import Floats, Table
-from rtpf.kernels.compiler import kernel
+from rtpf.kernels.compiler import inline, kernel
 from rtpf.kernels.elementary import exp
 from rtpf.kernels.random import stream_key, uniform
 from rtpf.kernels.sums import PEAK, TOTAL
@@ -45,15 +45,25 @@ def systematic(log_weights: Floats, peak: float, total: float, offset: float, ta
         table[i] = latest = max(latest, table[i])
 
 
+@inline
+def _stride(n: int) -> int:
+    stride = int(n * 0.6180339887498949 + 0.5)
+    while math.gcd(stride, n) != 1:
+        stride += 1
+    return stride % n
+
+
+@inline
+def _entry(n: int, stride: int, seed: int, step: int, start: int) -> int:
+    return (int(uniform(stream_key(seed, step, _ENTRY_STREAM), 0) * n) + start * stride) % n
+
+
 @kernel
 def tabulate(log_weights: Floats, n: int, sums: Floats, table: Table, seed: int, step: int) -> int:
     """Resample n particles into `table` and return the stride with which to walk it."""
     offset = uniform(stream_key(seed, step, _OFFSET_STREAM), 0)
     systematic(log_weights[:n], sums[PEAK], sums[TOTAL], offset, table[: n + 1])
-    stride = int(n * 0.6180339887498949 + 0.5)
-    while math.gcd(stride, n) != 1:
-        stride += 1
-    return stride % n
+    return _stride(n)
 
 
 @kernel
@@ -69,8 +79,7 @@ def gather(
     log_weights: Floats,
 ) -> None:
     """Copy the ancestors of new particles `start` onwards to the columns of `out`, unweighted."""
-    entry = int(uniform(stream_key(seed, step, _ENTRY_STREAM), 0) * n)
-    place = (entry + start * stride) % n
+    place = _entry(n, stride, seed, step, start)
     ancestors = np.empty(log_weights.size, np.uint32)
     source, target = particles[0], out[0]
     for i in range(ancestors.size):
@@ -83,3 +92,29 @@ def gather(
         for i in range(ancestors.size):
             target[i] = source[ancestors[i]]
     log_weights[:] = 0.0
+
+
+@kernel
+def carry(
+    particles: Floats,
+    weights: Floats,
+    n: int,
+    log_mean: float,
+    seed: int,
+    step: int,
+    start: int,
+    out: Floats,
+    log_weights: Floats,
+) -> None:
+    """Like `gather`, but walk the particles themselves and keep their log-`weights`."""
+    stride = _stride(n)
+    first = _entry(n, stride, seed, step, start)
+    for row in range(out.shape[0] + 1):
+        source, target = (particles[row - 1], out[row - 1]) if row else (weights, log_weights)
+        place = first
+        for i in range(target.size):
+            target[i] = source[np.uint64(place)]
+            place += stride
+            place -= n if place >= n else 0
+    for i in range(log_weights.size):
+        log_weights[i] -= log_mean
