@@ -24,7 +24,8 @@ class Health(IntEnum):
 class Estimate:
     """The state at time `t`, and how it was reached. Arrays are in the order of `names`.
 
-    `stop` says what ended the sampling; it is "predict" if no reading was fused. `rejected` is
+    `stop` says what ended the sampling; it is "predict" if no reading was fused. `quality` is
+    `n` over the number that the rule asked for, so 1 or more if it was met. `rejected` is
     why this message's reading was not ("gated", "impossible" or "empty"), or None.
     `log_likelihood` is that of this reading given all before it. `elapsed` is in seconds of the
     filter's clock, and `overran` says that it passed the deadline. `calibration` has the
@@ -37,6 +38,7 @@ class Estimate:
     n: int
     ess: float
     stop: Stop
+    quality: float
     health: Health
     calibration: Mapping[str, int]
     log_likelihood: float = 0.0
@@ -60,6 +62,11 @@ class Estimate:
     @property
     def std(self) -> dict[str, float]:
         return self._by_name(np.sqrt(self._summary.diagonal(-2)))
+
+    @property
+    def mc_error(self) -> dict[str, float]:
+        """The deviation of each mean that is due to this step's sampling, in the state's units."""
+        return self._by_name(self._summary[1])
 
     def _by_name(self, values: Floats) -> dict[str, float]:
         return dict(zip(self.names, values.tolist(), strict=True))

@@ -69,15 +69,23 @@ class Sampler:
 
     def draw_into(self, cloud: Cloud, size: int, resample: bool = False) -> None:
         """Add `size` new particles to a cloud. Unless told to, resample only uneven weights."""
-        chunk, start, origin = self._views.get(size) or self._shape(size), cloud.n, cloud.origin
+        chunk = self._draw(cloud, cloud.legs, cloud.n, size, resample)
+        self._weigh_into(chunk, cloud, cloud.readings)
+
+    def parents(self, cloud: Cloud, start: int, size: int) -> Floats:
+        """Where some of a cloud's particles were before its last leg, (states, size)."""
+        return self._draw(cloud, cloud.legs[:-1], start, size, False).states.array.copy()
+
+    def _draw(self, cloud: Cloud, legs: Legs, start: int, size: int, resample: bool) -> _Views:
+        chunk, origin = self._views.get(size) or self._shape(size), cloud.origin
         if origin:
             pick = origin.gather if resample or origin.ess < EVEN * origin.n else origin.carry
             pick(self.seed, cloud.key, start, chunk.states.array, chunk.log_weights)
         else:
             self.model.prior.draw(chunk.states.array, self.seed, cloud.key, 0, start)
             chunk.log_weights.fill(0.0)
-        self._move(chunk, cloud.legs, 0, cloud.key, start)
-        self._weigh_into(chunk, cloud, cloud.readings)
+        self._move(chunk, legs, 0, cloud.key, start)
+        return chunk
 
     def reweigh_into(self, cloud: Cloud, earlier: Cloud, size: int) -> None:
         """Add the next particles of `earlier`, which lacks only the cloud's last reading."""

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
+from rtpf.arrays import Floats
 from rtpf.belief import Belief
 from rtpf.cloud import EVEN, Cloud
 from rtpf.engine import Engine
@@ -30,6 +33,7 @@ class Update:
 
     stop: Stop | None = "predict"
     checked = 0
+    _needed, _checked_likelihood = math.inf, -math.inf
     _sensor = ""
     _reading: Reading | None = None
     _deadline: float | None = None
@@ -79,6 +83,14 @@ class Update:
     def ess(self) -> float:
         return self.cloud.ess
 
+    def parents(self, start: int, stop: int) -> Floats:
+        """Where particles `start` to `stop` were before `cloud.legs[-1]`, (states, particles)."""
+        sampler = self._engine.sampler
+        firsts = range(start, stop, sampler.most)
+        return np.hstack(
+            [sampler.parents(self.cloud, i, min(stop - i, sampler.most)) for i in firsts]
+        )
+
     def draw(self) -> bool:
         """Draw one chunk. Returns whether the update wants another."""
         if self.stop:
@@ -116,9 +128,14 @@ class Update:
     def _ask_rule(self) -> None:
         engine, n = self._engine, self.cloud.n
         needed = engine.rule.needed(self)
-        self.checked = n
+        checked, self.checked, self._needed = self.checked, n, needed
+        before, self._checked_likelihood = self._checked_likelihood, self._log_likelihood
         if n >= needed:
             self.stop = "quality"
+            # Sampling tends to stop just after a heavy particle, which inflates the likelihood.
+            # A last chunk that is most of the sample was sized beforehand, and carries no such luck.
+            if 2 * checked >= n and needed > engine.rule.least and before > -math.inf:
+                self._log_likelihood = before
         elif n >= self._ceiling:
             self.stop = "max"
         elif engine.n_delta:
@@ -159,14 +176,17 @@ class Update:
         latest: Cloud | None
         legs: Legs
         if reading and not rejected:
+            if self.checked < cloud.n:
+                self._needed, self.checked = engine.rule.needed(self), cloud.n
             summary, stop = cloud.summary(), self.stop or "deadline"
+            quality = cloud.n / self._needed if self._needed > 1 else cloud.n
             if parameters.sensitivity:
                 parameters = parameters.fused(reading, summary)
             latest, legs = cloud, ()
         else:
             latest, legs = self._origin, self._legs
             cloud = engine.present(latest, legs)
-            summary, stop = cloud.summary(), "predict"
+            summary, stop, quality = cloud.summary(), "predict", 0.0
         belief = Belief(self._timeline, latest, legs, parameters, streaks, self._wear, self._serial)
         if parameters.sensitivity:
             summary[2:] += parameters.sensitivity.state_cov()
@@ -179,6 +199,7 @@ class Update:
             cloud.n,
             cloud.ess,
             stop,
+            quality,
             health(streaks, latest),
             parameters.versions,
             log_likelihood,

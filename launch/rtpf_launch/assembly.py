@@ -5,7 +5,7 @@ import inspect
 import runpy
 import secrets
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import cache
 from pathlib import Path
@@ -27,13 +27,6 @@ _MODELS = {
     "radar": "rtpf.models.radar:model",
     "beacons": "rtpf.models.beacons:model",
     "terrain": "rtpf_sims.terrain:model",
-}
-_RULES: dict[str, Callable[..., rules.Rule]] = {
-    "fixed": rules.Fixed,
-    "effective_size": rules.EffectiveSize,
-    "kld": rules.KLD,
-    "gradual": rules.Gradual,
-    "until_deadline": rules.UntilDeadline,
 }
 
 
@@ -106,9 +99,9 @@ def _rule(rig: Rig, key: str, name: str, settings: Any) -> rules.Rule:
     """`settings` is a table of arguments, the first argument alone, or true for the defaults."""
     if name in ("all", "any"):
         return _all_of(rig, key, settings, rules.AllOf if name == "all" else rules.AnyOf)
-    kind = _find(rig, key, name) if ":" in name else _RULES.get(name)
+    kind = _find(rig, key, name) if ":" in name else rules.BY_NAME.get(name)
     if kind is None:
-        raise rig.error(key, f"there is no such rule; there are {[*_RULES, 'all', 'any']}")
+        raise rig.error(key, f"there is no such rule; there are {[*rules.BY_NAME, 'all', 'any']}")
     try:
         if isinstance(settings, dict):
             return kind(**settings)

@@ -21,6 +21,8 @@ def from_estimate(estimate: Estimate) -> Fields:
         "n": estimate.n,
         "ess": estimate.ess,
         "stop": estimate.stop,
+        "quality": estimate.quality,
+        "mc_error": estimate.mc_error,
         "health": int(estimate.health),
         "resets": 0,
         "calibration": estimate.calibration,
