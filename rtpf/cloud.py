@@ -5,13 +5,15 @@ from __future__ import annotations
 import copy
 import math
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rtpf.arrays import Flags, Floats
+from rtpf.arrays import Flags, Floats, Table
 from rtpf.kernels import resampling, sums
 from rtpf.legs import Legs
 from rtpf.sensors import Reading
+from rtpf.spread import Spread
 
 # Below this effective size the weighted covariance collapses and would mimic perfection.
 _DEGENERATE = 5
@@ -21,10 +23,31 @@ EVEN = 0.8
 
 @dataclass(frozen=True)
 class Particles:
-    """A copy of a cloud: one array for each state, and weights that sum to one."""
+    """A copy of a cloud: one array for each state, and weights that sum to one.
+
+    A marginalised state has each particle's Kalman mean.
+    """
 
     state: dict[str, Floats]
     weights: Floats
+
+
+class Generation(NamedTuple):
+    t: float
+    particles: Floats
+    parents: Table
+
+
+class Tilt:
+    """Other `chances` of being an ancestor than the weights, and what makes up for that."""
+
+    def __init__(self, cloud: Cloud, chances: Floats, seed: int) -> None:
+        self.table = np.empty(cloud.n + 1, dtype=np.uint32)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            logs = np.log(chances)
+            self.log_corrections = cloud.log_weights[: cloud.n] - logs
+        self.log_corrections -= cloud.log_mean + math.log(cloud.n)
+        resampling.tabulate(logs, cloud.n, np.array([0.0, 1.0]), self.table, seed, cloud.serial)
 
 
 class Cloud:
@@ -33,9 +56,18 @@ class Cloud:
     `ess` is their effective size and `log_mean` the logarithm of their mean weight. The cloud
     also knows how more of them would be drawn: from ancestors in `origin` (None: the prior),
     along `legs`, weighed by `readings`, with the random numbers of `key`.
+
+    `linear` has the covariances of marginalised states. For smoothing, `parents` has each
+    particle's ancestor, and `past` the generations before this one at time `t`, oldest first.
     """
 
-    def __init__(self, angles: Flags, capacity: int) -> None:
+    def __init__(
+        self, angles: Flags, capacity: int, linear: Spread | None = None, lineage: bool = False
+    ) -> None:
+        self.linear = linear
+        self.parents = np.zeros(capacity, dtype=np.uint32) if lineage else None
+        self.t = 0.0
+        self.past: tuple[Generation, ...] = ()
         self.angles, self._summary_shape = angles, (2 + angles.size, angles.size)
         self.particles = np.empty((angles.size, capacity))
         self.log_weights = np.empty(capacity)
@@ -50,7 +82,10 @@ class Cloud:
         """Empty the cloud. `serial` tells it from the filter's other clouds, past and future."""
         self.serial, self.origin, self.legs = serial, origin, legs
         self.readings, self.key = readings, key
-        self.n, self.ess, self.log_mean, self._stride = 0, 0.0, -math.inf, -1
+        self.n, self.ess, self.log_mean, self._tabulated = 0, 0.0, -math.inf, False
+        self.tilt: Tilt | None = None
+        self.memo: dict[int, Any] = {}
+        self._generation: Generation | None = None
 
     def append(self, states: Floats, log_weights: Floats) -> None:
         self.ess, self.log_mean = sums.append(
@@ -71,6 +106,8 @@ class Cloud:
         sums.summarise(self._all_sums, self.angles, out)
         if self.ess < _DEGENERATE < self.n:
             out[2:] += self._neighbourhood(out[0]) * (1 / self.ess - 1 / _DEGENERATE)
+        if self.linear:
+            out[2:] += self.linear.mean_cov(self.weights)
         return out
 
     def _neighbourhood(self, mean: Floats) -> Floats:
@@ -83,37 +120,42 @@ class Cloud:
 
     def tabulate(self, seed: int) -> None:
         """Resample, once; after this the cloud must not grow."""
-        if self._stride < 0:
-            self._stride = resampling.tabulate(
-                self.log_weights,
-                self.n,
-                self._all_sums,
-                self._table,
-                seed,
-                self.serial,
+        if not self._tabulated:
+            resampling.tabulate(
+                self.log_weights, self.n, self._all_sums, self._table, seed, self.serial
             )
+            self._tabulated = True
 
-    def gather(self, seed: int, key: int, start: int, out: Floats, log_weights: Floats) -> None:
-        """Fill `out` with ancestors for the particles from `start` on, and zero `log_weights`."""
-        if self._stride < 0:
-            self.tabulate(seed)
-        resampling.gather(
-            self.particles, self._table, self.n, self._stride, seed, key, start, out, log_weights
-        )
+    def pick(
+        self,
+        keep: bool,
+        tilt: Tilt | None,
+        draws: tuple[int, int, int],
+        ancestors: Table,
+        out: Floats,
+        log_weights: Floats,
+    ) -> None:
+        """Pick ancestors, and fill `out` and `log_weights` with what their children start from.
 
-    def carry(self, seed: int, key: int, start: int, out: Floats, log_weights: Floats) -> None:
-        """Like `gather`, but every particle is as likely an ancestor, and passes its weight on."""
-        resampling.carry(
-            self.particles,
-            self.log_weights,
-            self.n,
-            self.log_mean,
-            seed,
-            key,
-            start,
-            out,
-            log_weights,
-        )
+        With `keep` each is as likely and passes its weight on; otherwise they are picked by weight,
+        or by `tilt`. `draws` is the seed, the children's key and the first child's number.
+        """
+        if not (keep or tilt):
+            self.tabulate(draws[0])
+        table = tilt.table if tilt else self._table
+        resampling.gather(self.particles, table, self.n, keep, *draws, ancestors, out, log_weights)
+        if tilt:
+            resampling.inherit(tilt.log_corrections, 0.0, ancestors, log_weights)
+        elif keep:
+            resampling.inherit(self.log_weights, self.log_mean, ancestors, log_weights)
+
+    def history(self, lag: int) -> tuple[Generation, ...]:
+        """The last `lag` generations, ending with a copy of this one."""
+        if self._generation is None:
+            assert self.parents is not None
+            particles, parents = self.particles[:, : self.n].copy(), self.parents[: self.n].copy()
+            self._generation = Generation(self.t, particles, parents)
+        return (*self.past, self._generation)[-lag:]
 
     def weights(self) -> Floats:
         weights = np.exp(self.log_weights[: self.n] - self._all_sums[sums.PEAK])
@@ -131,7 +173,9 @@ class Cloud:
         twin.particles = self.particles[:, : self.n].copy()
         twin.log_weights = self.log_weights[: self.n].copy()
         twin._table = np.empty(self.n + 1, dtype=np.uint32)
-        twin._all_sums, twin._stride = self._all_sums.copy(), -1
+        twin._all_sums, twin._tabulated = self._all_sums.copy(), False
+        twin.linear = self.linear and self.linear.copy(self.n)
+        twin.parents = None if self.parents is None else self.parents[: self.n].copy()
         return twin
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from rtpf.belief import Belief
@@ -10,10 +10,13 @@ from rtpf.cloud import Cloud
 from rtpf.functions import Step
 from rtpf.gate import Gate
 from rtpf.legs import Legs
+from rtpf.marginal import MarginalMover
 from rtpf.model import Model
+from rtpf.movers import Mover
 from rtpf.pacing import Pacer
 from rtpf.parameters import Parameters
 from rtpf.prediction import Predictor
+from rtpf.proposals import Guide, proposal_for
 from rtpf.regularisation import FRESH, Wear, renew
 from rtpf.rules import Rule
 from rtpf.sampler import Sampler
@@ -29,6 +32,9 @@ class Engine:
         rule: Rule,
         *,
         seed: int,
+        proposal: str | Mapping[str, Guide],
+        marginalise: Sequence[str],
+        lag: int,
         n_min: int,
         n_delta: int | None,
         n_max: int,
@@ -39,12 +45,13 @@ class Engine:
         self.model, self.rule, self.clock = model, rule.bind(model, n_max), clock
         self.n_delta, self.n_max, self._regularise = n_delta, n_max, regularise
         self.first_goal = min(n_min if n_delta else max(n_min, rule.least), n_max)
-        self.sampler = Sampler(model, seed)
+        mover = MarginalMover(model, marginalise) if marginalise else Mover(model)
+        self.sampler, self.lag = Sampler(mover, proposal_for(mover, proposal), seed), lag
         self.predictor = Predictor(self.sampler)
         self.gate = Gate(model, self.predictor, gate)
         self.pacer = Pacer(clock)
         # The latest cloud, the one it came from, and the one being drawn.
-        self.clouds = [Cloud(model.angles, n_max) for _ in range(3)]
+        self.clouds = [self.sampler.new_cloud(n_max, lag > 0) for _ in range(3)]
         self.belief = Belief(Timeline.begin(model), None, (), Parameters.begin(model), {}, FRESH, 0)
         self.calibrations = self.belief.parameters.calibrations
         """The newest that have been handed in. The belief adopts them when it next moves."""
@@ -82,10 +89,14 @@ class Engine:
             return
         cloud, serial = self.free_cloud(), old.serial + 1
         cloud.begin(serial, old.cloud, old.legs, (), serial)
-        size = min(old.cloud.n if old.cloud else Rule.most, self.n_max)
-        while cloud.n < size:
-            self.sampler.draw_into(cloud, min(size - cloud.n, self.sampler.most))
+        self.sampler.fill(cloud, min(old.cloud.n if old.cloud else Rule.most, self.n_max))
+        self.remember(cloud, old.timeline.t)
         self.belief = replace(old, cloud=cloud, legs=(), serial=serial)
+
+    def remember(self, cloud: Cloud, t: float) -> None:
+        """Give a new cloud what the smoother needs."""
+        if self.lag:
+            cloud.t, cloud.past = t, cloud.origin.history(self.lag) if cloud.origin else ()
 
     def present(self, cloud: Cloud | None, legs: Legs) -> Cloud:
         """The particles that stand for the end of `legs`."""

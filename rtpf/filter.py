@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,11 +17,14 @@ from rtpf.estimate import Estimate
 from rtpf.fields import Fields, number
 from rtpf.innovation import Innovation
 from rtpf.model import Model
+from rtpf.outlook import forecast, smoothed
+from rtpf.proposals import Guide
 from rtpf.rules import Rule, default_rule
 from rtpf.update import Update
 from rtpf.warmup import warm_up
 
 MOST_PARTICLES = 100_000_000
+MOST_LAG = 1000
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,10 @@ class ParticleFilter:
     A step draws `n_min` particles, then chunks of `n_delta` (by default, as many as the rule
     still seems to need), up to `n_max`. `gate` is in deviations; None fuses every reading that is
     possible. `regularise` keeps particles distinct where the motion has too little noise.
+    `proposal` is "prior", "auxiliary", "linearised", "optimal", "adapted", or functions of your
+    own by sensor. `marginalise` names states that enter linearly, for Kalman filters to carry.
+    `lag` is the number of updates by which `smoothed` looks back.
+
     Deadlines are in seconds of `clock`. A message that is not fit raises `Refused` and
     a fault in the model's functions `ModelError`; either leaves the filter as it was.
     """
@@ -50,6 +57,9 @@ class ParticleFilter:
         rule: Rule | None = None,
         *,
         seed: int | None = None,
+        proposal: str | Mapping[str, Guide] = "prior",
+        marginalise: Sequence[str] = (),
+        lag: int = 0,
         n_min: int = 64,
         n_delta: int | None = None,
         n_max: int | None = None,
@@ -61,11 +71,16 @@ class ParticleFilter:
             rule = default_rule(model)
         elif not isinstance(rule, Rule):
             raise TypeError(f"rule must be a Rule, such as Fixed(1000), not {rule!r}")
+        if lag not in range(MOST_LAG + 1):
+            raise ValueError(f"lag must be a whole number from 0 to {MOST_LAG}, not {lag}")
         self.model = model
         self._engine = Engine(
             model,
             rule,
             seed=secrets.randbits(63) if seed is None else int(seed) % 2**63,
+            proposal=proposal,
+            marginalise=[marginalise] if isinstance(marginalise, str) else marginalise,
+            lag=lag,
             n_min=_size("n_min", n_min),
             n_delta=None if n_delta is None else _size("n_delta", n_delta),
             n_max=_size("n_max", rule.most if n_max is None else n_max),
@@ -140,6 +155,22 @@ class ParticleFilter:
         timeline, steps = engine.belief.timeline.reach(self.model, number(t, "t"))
         return Update(engine, timeline, steps, engine.clock()).finish()
 
+    def forecast(self, t: float, step: float | None = None) -> Estimate:
+        """The prediction for time `t`, with the inputs held. The filter stays where it is.
+
+        The motion runs in steps of at most `step` (s); by default, the last gap between messages.
+        """
+        return forecast(self._engine, number(t, "t"), step)
+
+    def smoothed(self) -> Estimate | None:
+        """The state `lag` updates ago, given every reading since; None until there are so many.
+
+        It leaves out marginalised states.
+        """
+        if not self._engine.lag:
+            raise ValueError("smoothing needs a filter with a lag")
+        return smoothed(self._engine)
+
     def calibrate(self, sensor: str, calibration: Calibration) -> bool:
         """Use new values for a sensor's parameters from the next step that moves time on.
 
@@ -160,6 +191,8 @@ class ParticleFilter:
         engine.shorten_legs()
         if (cloud := engine.belief.cloud) and cloud.ess < EVEN * cloud.n:
             cloud.tabulate(engine.sampler.seed)
+        if cloud and engine.lag:
+            cloud.history(engine.lag)
 
     def warm_up(self) -> None:
         """Load or compile the kernels and map the buffers, so that no deadline pays for it."""

@@ -68,6 +68,9 @@ class UserFunction:
             result = self.function(*arguments)
         except Exception as error:
             raise self._failure(error) from error
+        self.unpack(rows, result)
+
+    def unpack(self, rows: Iterable[Floats], result: Any) -> None:
         try:
             for name, row in zip(self.outputs, rows):  # noqa: B905 (the keyword is slow)
                 row[...] = result[name]

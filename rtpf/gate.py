@@ -38,8 +38,8 @@ class Gate:
 
     def far_out(self, reading: Reading, origin: Cloud | None, legs: Legs) -> bool:
         assert isinstance(reading.sensor, Sensor)
-        sample = self._predictor.sample(origin, legs)
-        return compare(self._model, reading.sensor, reading, sample, self.deviations)[2] > 1
+        states = self._predictor.points(origin, legs)
+        return compare(self._model, reading.sensor, reading, states, self.deviations)[2] > 1
 
 
 def streaks_after(streaks: Mapping[str, int], sensor: str, fused: bool) -> Mapping[str, int]:

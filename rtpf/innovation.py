@@ -41,15 +41,16 @@ def innovation_of(
     name: str,
     reading: Reading,
     sample: Cloud,
+    states: Floats,
     parameters: Parameters,
     gate: float,
     fused: bool,
 ) -> Innovation | None:
-    """`sample` and `parameters` are the filter's from before the reading."""
+    """`sample`, its `states` and `parameters` are the filter's from before the reading."""
     sensor, shadow = reading.sensor, parameters.sensitivity
     if not isinstance(sensor, Sensor):
         return None
-    residual, scatter, ratio = compare(model, sensor, reading, sample, gate)
+    residual, scatter, ratio = compare(model, sensor, reading, states, gate)
     slope = None
     if isinstance(reading, Widened):
         if shadow and name in shadow.columns and shadow.covers(sample.summary()):
@@ -69,16 +70,16 @@ def innovation_of(
 
 
 def compare(
-    model: Model, sensor: Sensor, reading: Reading, sample: Cloud, gate: float
+    model: Model, sensor: Sensor, reading: Reading, states: Floats, gate: float
 ) -> tuple[Floats, Floats, float]:
-    """The mean residual over an equally weighted `sample`, its scatter, and the test ratio.
+    """The mean residual over equally weighted `states`, its scatter, and the test ratio.
 
     The gate joins `gate` deviations of the prediction with the range in which the noise is as
     sure to lie, so skewed and heavy-tailed noise keep their tails.
     """
     rows = reading.present
     angles = [sensor.angles[row] for row in rows]
-    expected = model.expect(sensor, sample.particles[:, : sample.n], reading.step)[rows]
+    expected = model.expect(sensor, states, reading.step)[rows]
     # Around one of their own, so that angles opposite the reading do not split across +-pi.
     gaps = wrapped(expected - expected[:, :1], angles)
     centre = gaps.mean(axis=1)

@@ -1,32 +1,12 @@
 """Derivatives of a model's functions, by central differences."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from rtpf.arrays import Flags, Floats
-from rtpf.cloud import wrapped
+from rtpf.arrays import Floats
+from rtpf.derivatives import differentiate
 from rtpf.functions import Step
 from rtpf.model import Model
 from rtpf.sensors import Sensor
-
-
-def differentiate(
-    function: Callable[[Floats], Floats], point: Floats, scale: Floats, angles: Flags | list[bool]
-) -> tuple[Floats, Floats]:
-    """The value at `point` and the Jacobian, for a function that maps columns to columns.
-
-    `scale` is the range over which each argument matters; `angles` flags outputs that wrap.
-    """
-    size = len(point)
-    steps = np.maximum(1e-3 * scale, 1e-9 * np.abs(point))
-    steps[steps == 0] = 1e-6
-    steps = (point + steps) - point
-    columns = np.repeat(point[:, None], 2 * size + 1, axis=1)
-    columns.flat[:: 2 * size + 2] += steps
-    columns.flat[size :: 2 * size + 2] -= steps
-    values = function(columns)
-    return values[:, -1], wrapped(values[:, :size] - values[:, size:-1], angles) / (2 * steps)
 
 
 def linearise_motion(

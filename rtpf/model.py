@@ -70,7 +70,7 @@ class Model:
         self.resolutions = np.array([each.resolution or np.inf for each in state.values()], float)
         self.prior = Noise({name: s.prior for name, s in state.items()}, correlation, "the prior")
         self.transition = UserFunction(motion.function, "the motion", self.names)
-        try_functions(self)
+        self.trial = try_functions(self)
 
     def sensor(self, name: str) -> BaseSensor:
         return self.sensors.get(name) or _find("sensor", name, self.sensors)

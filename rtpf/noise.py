@@ -8,7 +8,7 @@ import numpy as np
 from rtpf.arrays import Floats
 from rtpf.distributions import Distribution, Gaussian
 from rtpf.errors import ModelError
-from rtpf.kernels import affine, random
+from rtpf.kernels import affine, batched, random
 
 Correlation: TypeAlias = Mapping[tuple[str, str], float]
 
@@ -28,6 +28,7 @@ class Noise:
                     f"{owner}: {name!r} must be a distribution such as Gaussian(0, 1), not {part!r}"
                 )
         self._gaussian = np.array([isinstance(part, Gaussian) for part in self.parts], dtype=bool)
+        self.gaussian: list[int] = np.flatnonzero(self._gaussian).tolist()
         self._others = [(row, p) for row, p in enumerate(self.parts) if not self._gaussian[row]]
         self._moments = np.array([part.moments for part in self.parts]).reshape(-1, 2)
         self.mean, self.std = self._moments.T.copy()
@@ -64,3 +65,18 @@ class Noise:
             out[row] = part.from_uniform(out[row])
         if self.correlated:
             affine.mix(self._mixing, self._offsets, out)
+
+    def log_density(self, values: Floats) -> Floats:
+        """The joint log-density of each column."""
+        logs = np.zeros(values.shape[1])
+        for row, part in enumerate(self.parts):
+            if row not in self.correlated:
+                part.add_log_density(values[row], logs)
+        self.add_joint_log_density(self.correlated, values[self.correlated], logs)
+        return logs
+
+    def add_joint_log_density(self, rows: list[int], values: Floats, logs: Floats) -> None:
+        """For some of the Gaussians, whose `values` have a row each."""
+        if rows:
+            lower = np.linalg.cholesky(self.cov[rows][:, rows])[:, :, None].copy()
+            batched.whiten(lower, values - self.mean[rows, None], logs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rtpf.arrays import Floats
 from rtpf.cloud import Cloud
 from rtpf.legs import Legs
 from rtpf.sampler import Sampler
@@ -14,7 +15,10 @@ class Predictor:
 
     def __init__(self, sampler: Sampler) -> None:
         self._sampler = sampler
-        self._sample = Cloud(sampler.model.angles, SIZE)
+        self._sample = sampler.new_cloud(SIZE)
+
+    def points(self, origin: Cloud | None, legs: Legs) -> Floats:
+        return self._sampler.points(self.sample(origin, legs))
 
     def forget(self) -> None:
         self._sample.n = 0

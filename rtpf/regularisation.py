@@ -45,15 +45,22 @@ def renew(
 
     summary, model = cloud.summary(), sampler.model
     mean, cov = summary[0], summary[2:]
+    widest = _WIDEST * model.resolutions
+    if cloud.linear:
+        # Kalman means need no jitter, and one would blur how they depend on the sampled states.
+        widest[cloud.linear.rows] = 0.0
     bandwidth = (4 / ((len(mean) + 2) * cloud.ess)) ** (2 / (len(mean) + 4))  # Silverman 1986
     # A kernel wider than a state's resolution would blur modes that the user wants kept apart.
-    wanted = capped(cov * min(bandwidth, 1.0), _WIDEST * model.resolutions)
+    wanted = capped(cov * min(bandwidth, 1.0), widest)
     span = max(count * _WORN / copied, 1.0) * _GRACE
     if known is None or cloud.serial >= known[1]:
         steps = tuple(leg for leg in cloud.legs if isinstance(leg, Step)) or coming
         # Noise may need several steps to reach a state, as from velocity to position.
         for repeats in (1, _REPEATS) if len(steps) <= _REPEATS else (1,):
-            noise = scatter(sampler.scatter(mean, steps * repeats, _PROBES), model.angles) / repeats
+            noise = (
+                scatter(sampler.scatter(cloud, mean, steps * repeats, _PROBES), model.angles)
+                / repeats
+            )
             if _exceeds(noise * span, wanted):
                 break
         known = noise, cloud.serial + min(cloud.serial, _LONGEST_REST)
@@ -63,7 +70,8 @@ def renew(
 
 
 def _exceeds(cov: Floats, other: Floats) -> bool:
-    return 0.0 not in root(cov - other).diagonal().tolist()
+    """Whether `cov` is the larger in every direction in which `other` has any variance."""
+    return bool(root(cov - other).diagonal()[other.diagonal() > 0].all())
 
 
 def _jitter(mean: Floats, cov: Floats, wanted: Floats, noise: Floats) -> Jitter:

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,10 @@ class Reading:
         self.sensor, self.step, self.present = sensor, step, present
         self.values, self.stretch = values, stretch
 
+    def named(self) -> Any:
+        """The channels as attributes; None for one that is missing."""
+        return self.sensor.reading_type._make(None if math.isnan(v) else v for v in self.values)
+
 
 class BaseSensor(ABC):
     """Channels, context and parameters: what both kinds of sensor have."""
@@ -67,6 +72,10 @@ class BaseSensor(ABC):
         self.prior = Noise(priors, None, "a sensor's parameters")
         self.parameter_type = record("parameters", priors)
         self.nominal = self.parameter_type._make(self.prior.mean.tolist())
+
+    @cached_property
+    def reading_type(self) -> Any:
+        return record("channels", self.channels)
 
     def read(self, fields: Fields, t: float, dt: float, inputs: Any, parameters: Any) -> Reading:
         """Check a message; raises `Refused`."""
@@ -160,8 +169,7 @@ class Sensor(BaseSensor):
                 noise.parts[row].add_log_density(rows[row], log_weights)
         if noise.correlated:
             joint = [row for row in reading.present if row in noise.correlated]
-            centred = [rows[row] - self._centres[row] for row in joint]
-            add_joint_gaussian(centred, noise.cov[joint][:, joint], log_weights)
+            noise.add_joint_log_density(joint, np.array([rows[row] for row in joint]), log_weights)
 
 
 class Likelihood(BaseSensor):
@@ -181,25 +189,14 @@ class Likelihood(BaseSensor):
         super().__init__(channels, context, parameters)
         if self.prior.std.any():
             raise ModelError("a Likelihood's parameters must be numbers; only a Sensor calibrates")
-        self._reading_type = record("channels", self.channels)
         self.function = UserFunction(function, "the likelihood", ())
 
     def weigh(self, reading: Reading, x: Any, rows: Sequence[Floats], log_weights: Floats) -> None:
-        values = self._reading_type._make(None if math.isnan(v) else v for v in reading.values)
-        result = self.function(x, values, reading.step)
+        result = self.function(x, reading.named(), reading.step)
         try:
             log_weights += result
         except (TypeError, ValueError):
             raise ModelError(f"{self.function.label} must return one number a particle") from None
-
-
-def add_joint_gaussian(residuals: Sequence[Floats], cov: Floats, log_weights: Floats) -> None:
-    """Add log N(residuals; 0, cov), where `residuals` has a row for each channel."""
-    if residuals:
-        root = np.linalg.cholesky(cov)
-        white = np.einsum("ij,jn->in", np.linalg.inv(root / root.diagonal()), residuals)
-        for row, std in zip(white, root.diagonal(), strict=True):
-            add_gaussian(np.ascontiguousarray(row), log_weights, 0.0, float(std), False)
 
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:

@@ -72,6 +72,8 @@ class Update:
             if len(readings) > MOST_READINGS:
                 self._goal = self._ceiling = earlier.n
             self._goal = max(self._goal, earlier.n)
+        if engine.lag:
+            engine.remember(self.cloud, now.t)
         if deadline is not None:
             engine.pacer.begin(self._arrived, deadline)
 
@@ -133,7 +135,7 @@ class Update:
         if n >= needed:
             self.stop = "quality"
             # Sampling tends to stop just after a heavy particle, which inflates the likelihood.
-            # A last chunk that is most of the sample was sized beforehand, and carries no such luck.
+            # A last chunk that is most of the sample was sized beforehand, and has no such luck.
             if 2 * checked >= n and needed > engine.rule.least and before > -math.inf:
                 self._log_likelihood = before
         elif n >= self._ceiling:
@@ -218,6 +220,7 @@ class Update:
             self._sensor,
             self._reading,
             sample,
+            engine.sampler.points(sample),
             self._parameters,
             engine.gate.deviations,
             self._fused,

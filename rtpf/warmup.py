@@ -22,12 +22,12 @@ def warm_up(pf: ParticleFilter, engine: Engine) -> None:
     for cloud in engine.clouds:
         cloud.touch()
     zeros = np.zeros((len(model.names),) * 2)
-    probes = engine.sampler.scatter(zeros[0], (Jitter(zeros[0], zeros, zeros),), 64)
-    whitener(root(capped(scatter(probes, model.angles), model.resolutions)))
-    sample = engine.predictor.sample(None, ())
+    sample, size = engine.predictor.sample(None, ()), 64
     sample.summary()
-    for pick in (sample.gather, sample.carry):
-        pick(0, 0, 0, probes, np.zeros(64))
+    probes = engine.sampler.scatter(sample, zeros[0], (Jitter(zeros[0], zeros, zeros),), size)
+    whitener(root(capped(scatter(probes, model.angles), model.resolutions)))
+    for keep in (False, True):
+        sample.pick(keep, None, (0, 0, 0), np.zeros(size, np.uint32), probes, np.zeros(size))
     for name, sensor in list(model.sensors.items()) * 2:
         t += model.motion.period or 0.1
         # A function may well refuse made-up context; the real messages will tell.

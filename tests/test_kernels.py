@@ -65,7 +65,7 @@ def cloud_of(values, weights):
 
 def ancestors(cloud, seed, n):
     out = np.empty((1, n))
-    cloud.gather(seed, 1, 0, out, np.empty(n))
+    cloud.pick(False, None, (seed, 1, 0), np.empty(n, np.uint32), out, np.empty(n))
     return out[0].astype(int)
 
 

@@ -48,11 +48,17 @@ def build_model(rig: Rig) -> Model:
 def build_filtering(rig: Rig, model: Model, deadline: float | None) -> Filtering:
     table = rig.filter
     rule = _all_of(rig, "filter.rule", table.rule, rules.AllOf) if table.rule else None
+    proposal: Any = table.proposal
+    if isinstance(proposal, dict):
+        proposal = {name: _find(rig, f"filter.proposal.{name}", f) for name, f in proposal.items()}
     with _blame(rig, "filter"):
         pf = ParticleFilter(
             model,
             rule,
             seed=rig.seed,
+            proposal=proposal,
+            marginalise=table.marginalise,
+            lag=table.lag,
             n_min=table.n_min,
             n_delta=table.n_delta,
             n_max=table.n_max,

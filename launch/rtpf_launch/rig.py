@@ -24,6 +24,10 @@ class _Table(BaseModel):
 class FilterTable(_Table):
     deadline: Positive | None = None
     rule: dict[str, Any] | None = None
+    proposal: str | dict[str, str] = "prior"
+    marginalise: list[str] = []
+    lag: Annotated[int, Field(ge=0)] = 0
+    horizon: Positive | None = None
     n_min: Count = 64
     n_delta: Count | None = None
     n_max: Count | None = None

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtpf.arrays import Floats
-from rtpf.linearise import differentiate
+from rtpf.derivatives import differentiate
 
 # Parameters to a whitened residual and the whitened Jacobian of the prediction.
 _Misfit: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]

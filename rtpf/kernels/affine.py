@@ -6,17 +6,6 @@ from rtpf.kernels.elementary import wrap
 
 
 @kernel
-def add_product(matrix: Floats, values: Floats, out: Floats) -> None:
-    """out += matrix @ values, skipping the matrix's zeros."""
-    for row in range(matrix.shape[0]):
-        for column in range(matrix.shape[1]):
-            factor, source, target = matrix[row, column], values[column], out[row]
-            if factor != 0.0:
-                for i in range(target.size):
-                    target[i] += factor * source[i]
-
-
-@kernel
 def mix(lower: Floats, offsets: Floats, values: Floats) -> None:
     """values = offsets + lower @ values, in place, for a lower triangular matrix."""
     for row in range(lower.shape[0] - 1, -1, -1):

@@ -36,9 +36,12 @@ def capped(cov: Floats, widest: Floats) -> Floats:
     out, size = cov.copy(), cov.shape[0]
     for axis in range(size):
         shared, total = out[axis].copy(), out[axis, axis] + widest[axis] ** 2
-        for row in range(size):
+        for row in range(size if total > 0.0 else 0):
             for column in range(size):
-                out[row, column] -= shared[row] * shared[column] / total
+                known = widest[axis] == 0.0 and axis in (row, column)
+                out[row, column] -= (
+                    out[row, column] if known else shared[row] * shared[column] / total
+                )
     return out
 
 

@@ -45,25 +45,17 @@ def systematic(log_weights: Floats, peak: float, total: float, offset: float, ta
         table[i] = latest = max(latest, table[i])
 
 
-@inline
-def _stride(n: int) -> int:
-    stride = int(n * 0.6180339887498949 + 0.5)
-    while math.gcd(stride, n) != 1:
-        stride += 1
-    return stride % n
-
-
-@inline
-def _entry(n: int, stride: int, seed: int, step: int, start: int) -> int:
-    return (int(uniform(stream_key(seed, step, _ENTRY_STREAM), 0) * n) + start * stride) % n
-
-
 @kernel
-def tabulate(log_weights: Floats, n: int, sums: Floats, table: Table, seed: int, step: int) -> int:
-    """Resample n particles into `table` and return the stride with which to walk it."""
+def tabulate(log_weights: Floats, n: int, sums: Floats, table: Table, seed: int, step: int) -> None:
+    """Resample n particles into `table`."""
     offset = uniform(stream_key(seed, step, _OFFSET_STREAM), 0)
     systematic(log_weights[:n], sums[PEAK], sums[TOTAL], offset, table[: n + 1])
-    return _stride(n)
+
+
+@inline
+def _copy_columns(source: Floats, ancestors: Table, target: Floats) -> None:
+    for i in range(ancestors.size):
+        target[i] = source[ancestors[i]]
 
 
 @kernel
@@ -71,50 +63,37 @@ def gather(
     particles: Floats,
     table: Table,
     n: int,
-    stride: int,
+    keep: bool,
     seed: int,
     step: int,
     start: int,
+    ancestors: Table,
     out: Floats,
     log_weights: Floats,
 ) -> None:
-    """Copy the ancestors of new particles `start` onwards to the columns of `out`, unweighted."""
-    place = _entry(n, stride, seed, step, start)
-    ancestors = np.empty(log_weights.size, np.uint32)
+    """Pick the ancestors of new particles `start` onwards, copy them to `out`, and zero weights.
+
+    With `keep`, walk the particles themselves instead of the table.
+    """
+    stride = int(n * 0.6180339887498949 + 0.5)
+    while math.gcd(stride, n) != 1:
+        stride += 1
+    stride %= n
+    place = (int(uniform(stream_key(seed, step, _ENTRY_STREAM), 0) * n) + start * stride) % n
     source, target = particles[0], out[0]
     for i in range(ancestors.size):
-        ancestors[i] = ancestor = table[np.uint64(place)]
+        ancestors[i] = ancestor = np.uint32(place) if keep else table[np.uint64(place)]
         target[i] = source[ancestor]
         place += stride
         place -= n if place >= n else 0
     for row in range(1, out.shape[0]):
-        source, target = particles[row], out[row]
-        for i in range(ancestors.size):
-            target[i] = source[ancestors[i]]
+        _copy_columns(particles[row], ancestors, out[row])
     log_weights[:] = 0.0
 
 
 @kernel
-def carry(
-    particles: Floats,
-    weights: Floats,
-    n: int,
-    log_mean: float,
-    seed: int,
-    step: int,
-    start: int,
-    out: Floats,
-    log_weights: Floats,
-) -> None:
-    """Like `gather`, but walk the particles themselves and keep their log-`weights`."""
-    stride = _stride(n)
-    first = _entry(n, stride, seed, step, start)
-    for row in range(out.shape[0] + 1):
-        source, target = (particles[row - 1], out[row - 1]) if row else (weights, log_weights)
-        place = first
-        for i in range(target.size):
-            target[i] = source[np.uint64(place)]
-            place += stride
-            place -= n if place >= n else 0
+def inherit(logs: Floats, offset: float, ancestors: Table, log_weights: Floats) -> None:
+    """Give each new particle its ancestor's entry of `logs`, less `offset`."""
+    _copy_columns(logs, ancestors, log_weights)
     for i in range(log_weights.size):
-        log_weights[i] -= log_mean
+        log_weights[i] -= offset

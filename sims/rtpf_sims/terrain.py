@@ -10,6 +10,7 @@ from rtpf.models import terrain
 
 _CELLS, _SPACING = 512, 50.0
 _SPEED, _RADIUS, _ALTITUDE = 70.0, 4000.0, 1200.0
+_METRES_A_DEGREE = 111_195.0
 
 
 def hills(seed: int = 0) -> Grid:
@@ -22,8 +23,24 @@ def hills(seed: int = 0) -> Grid:
     return Grid(heights, origin=(corner, corner), spacing=(_SPACING, _SPACING))
 
 
-def model(seed: int = 0) -> Model:
-    return terrain.over(hills(seed))
+def survey(path: str) -> Grid:
+    """An .npz file's `elevation` (m; row 0 is north), with its middle at the origin.
+
+    Cells are `dx` by `dy` degrees, between the latitudes `ymin` and `ymax`.
+    """
+    with np.load(path) as file:
+        heights, latitude = file["elevation"], math.radians((file["ymin"] + file["ymax"]) / 2)
+        north = -_METRES_A_DEGREE * float(file["dy"])
+        east = _METRES_A_DEGREE * float(file["dx"]) * math.cos(latitude)
+    rows, columns = heights.shape
+    return Grid(heights, (-north * (rows - 1) / 2, -east * (columns - 1) / 2), (north, east))
+
+
+def model(grid: str = "hills", seed: int = 0) -> Model:
+    """`grid` is "hills", "flat", or a file for `survey`."""
+    if grid == "flat":
+        return terrain.over(Grid(np.full((2, 2), 600.0), (0, 0), (1, 1)))
+    return terrain.over(hills(seed) if grid == "hills" else survey(grid))
 
 
 def flight(t: float, truth: Mapping[str, float]) -> dict[str, float]:

@@ -1,0 +1,112 @@
+"""Jacobians of a model's functions for many particles: traced, or else by differences."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rtpf.arrays import Flags, Floats
+from rtpf.cloud import wrapped
+from rtpf.functions import Step, UserFunction, read_only_rows
+from rtpf.tracing import Traced, untraced
+
+
+def differentiate(
+    function: Callable[[Floats], Floats], point: Floats, scale: Floats, angles: Flags | list[bool]
+) -> tuple[Floats, Floats]:
+    """The value at `point` and the Jacobian, for a function that maps columns to columns.
+
+    `scale` is the range over which each argument matters; `angles` flags outputs that wrap.
+    """
+    values, slopes = _differences(function, point[:, None], range(len(point)), scale, angles)
+    return values[:, 0], slopes[:, :, 0]
+
+
+def _differences(
+    function: Callable[[Floats], Floats],
+    points: Floats,
+    rows: Sequence[int],
+    scale: Floats,
+    angles: Flags | list[bool],
+) -> tuple[Floats, Floats]:
+    count, at, each = len(rows), points[rows], np.arange(len(rows))
+    steps = np.maximum(1e-3 * scale[rows, None], 1e-9 * np.abs(at))
+    steps[steps == 0] = 1e-6
+    steps = (at + steps) - at
+    columns = np.repeat(points[:, None], 2 * count + 1, axis=1)
+    columns[rows, each] += steps
+    columns[rows, count + each] -= steps
+    values = function(columns.reshape(len(points), -1)).reshape(-1, 2 * count + 1, points.shape[1])
+    return values[:, -1], wrapped(values[:, :count] - values[:, count:-1], angles) / (2 * steps)
+
+
+class Differentiable:
+    """A user's function of one or two records, seen as a map from their stacked rows."""
+
+    def __init__(
+        self,
+        function: UserFunction,
+        kinds: Sequence[Any],
+        scale: Floats,
+        angles: Flags | list[bool],
+    ) -> None:
+        self.function, self._scale, self._angles = function, scale, angles
+        ends = np.cumsum([len(kind._fields) for kind in kinds]).tolist()
+        self._parts = list(zip(kinds, map(slice, [0, *ends], ends), strict=False))
+        self.traceable = True
+
+    def __call__(self, points: Floats, step: Step) -> Floats:
+        out = np.empty((len(self.function.outputs), points.shape[1]))
+        self.function.into(out, *(read_only_rows(k, points[part]) for k, part in self._parts), step)
+        return out
+
+    def jacobian(self, points: Floats, step: Step, rows: Sequence[int]) -> tuple[Floats, Floats]:
+        """Values (outputs, n), and derivatives in `rows`: (outputs, rows, n), or 1 for n if known
+        to be the same for all. One that is not finite is taken as zero."""
+        with np.errstate(all="ignore"):
+            result = self._traced(points, step, rows) if self.traceable else None
+            if result is None:
+                result = _differences(
+                    lambda columns: self(columns, step), points, rows, self._scale, self._angles
+                )
+                self.traceable = False  # only now, as the function itself might have been at fault
+        values, slopes = map(np.ascontiguousarray, result)
+        slopes[~np.isfinite(slopes)] = 0.0
+        return values, slopes
+
+    def _traced(
+        self, points: Floats, step: Step, rows: Sequence[int]
+    ) -> tuple[Floats, Floats] | None:
+        arguments: list[Any] = list(points)
+        for key, row in enumerate(rows):
+            arguments[row] = Traced(points[row], {key: 1.0})
+        try:
+            result = self.function(*(k._make(arguments[part]) for k, part in self._parts), step)
+            outputs = [result[name] for name in self.function.outputs]
+            partials = [getattr(output, "partials", {}) for output in outputs]
+            varies = any(type(p) is np.ndarray for each in partials for p in each.values())
+            values = np.empty((len(outputs), points.shape[1]))
+            slopes = np.zeros((len(outputs), len(rows), points.shape[1] if varies else 1))
+            for index, output in enumerate(outputs):
+                values[index] = untraced(output)
+                for key, partial in partials[index].items():
+                    slopes[index, key] = partial
+        except (LookupError, TypeError, ValueError):
+            return None
+        return values, slopes
+
+
+def curved_outputs(
+    function: Callable[[Floats], Floats], points: Floats, rows: Sequence[int], scale: Floats
+) -> list[int]:
+    """The outputs that are not affine in `rows` taken together, by second differences."""
+    shift = np.zeros_like(points)
+    # Irregular, so that no symmetry of the function hides its curvature.
+    pattern = 2 * np.sin(np.arange(len(rows) * points.shape[1]) ** 2 + 1.0)
+    shift[rows] = np.where(scale > 0, scale, 1.0)[rows, None] * pattern.reshape(len(rows), -1)
+    with np.errstate(all="ignore"):
+        low, middle, high = (function(points + times * shift) for times in (-1, 0, 1))
+        allowed = 1e-9 * np.abs(high - low).max(axis=1) + 1e-14 * np.abs(middle).max(axis=1)
+        return list(np.flatnonzero(~(np.abs(low - 2 * middle + high).max(axis=1) <= allowed)))

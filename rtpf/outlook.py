@@ -1,0 +1,67 @@
+"""Estimates for other times than the present."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from rtpf.cloud import Cloud
+from rtpf.engine import Engine
+from rtpf.estimate import Estimate
+from rtpf.functions import Step
+from rtpf.gate import health
+from rtpf.prediction import SIZE
+
+_MOST_STEPS = 1000  # of a forecast, unless its step is given
+
+
+def forecast(engine: Engine, t: float, longest: float | None) -> Estimate:
+    belief, model = engine.belief, engine.model
+    timeline, steps = belief.timeline, list[Step]()
+    span = t - timeline.t if timeline.start is not None else 0.0
+    if longest is None:
+        longest = max(timeline.dt or span, span / _MOST_STEPS)
+    elif not longest > 0:
+        raise ValueError(f"step must be positive, not {longest}")
+    count = math.ceil(span / longest - 1e-9) if span > 0 else 1
+    for time in [*(timeline.t + span * index / count for index in range(1, count)), t]:
+        timeline, more = timeline.reach(model, time)
+        steps += more
+    size = max(belief.cloud.n if belief.cloud else 0, SIZE)
+    cloud, key = engine.sampler.new_cloud(size), -(2**62) - belief.serial
+    cloud.begin(key, belief.cloud, (*belief.legs, *steps), (), key)
+    engine.sampler.fill(cloud, size)
+    estimate = _estimate(engine, t, model.names, cloud)
+    if shadow := belief.parameters.sensitivity:
+        estimate.cov[...] += shadow.moved(steps).state_cov()
+    return estimate
+
+
+def smoothed(engine: Engine) -> Estimate | None:
+    """Past particles, weighted by their present descendants (Kitagawa 1996)."""
+    cloud = engine.belief.cloud
+    if cloud is None or cloud.parents is None or len(cloud.past) < engine.lag:
+        return None
+    ancestors = cloud.parents[: cloud.n]
+    for generation in reversed(cloud.past[1:]):
+        ancestors = generation.parents[ancestors]
+    names, linear = engine.model.names, cloud.linear.rows if cloud.linear else []
+    rows = [row for row in range(len(names)) if row not in linear]
+    particles = cloud.past[0].particles[rows]
+    # Descendants' weights are pooled, so that the effective size counts distinct ancestors.
+    weights = np.bincount(ancestors, cloud.weights(), particles.shape[1])
+    past = Cloud(cloud.angles[rows], len(weights))
+    with np.errstate(divide="ignore"):
+        past.append(particles, np.log(weights))
+    estimate = _estimate(engine, cloud.past[0].t, tuple(names[row] for row in rows), past)
+    if shadow := engine.belief.parameters.sensitivity:
+        estimate.cov[...] += shadow.state_cov()[np.ix_(rows, rows)]
+    return estimate
+
+
+def _estimate(engine: Engine, t: float, names: tuple[str, ...], cloud: Cloud) -> Estimate:
+    belief = engine.belief
+    worst = max(health(belief.streaks, belief.cloud), health(belief.streaks, cloud))
+    versions = belief.parameters.versions
+    return Estimate(t, names, cloud.summary(), cloud.n, cloud.ess, "predict", 0.0, worst, versions)

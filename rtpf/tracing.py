@@ -1,0 +1,94 @@
+"""Exact derivatives of a NumPy function, by tracing it in forward mode.
+
+A `Traced` stands in for an array and carries its partial derivatives through each operation. An
+operation without a rule here raises, and the caller falls back on differences.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+# For each operand, the derivative as a function of the result and the operands.
+_RULES: dict[Any, tuple[Callable[..., Any], ...]] = {
+    np.add: (lambda y, a, b: 1.0, lambda y, a, b: 1.0),
+    np.subtract: (lambda y, a, b: 1.0, lambda y, a, b: -1.0),
+    np.multiply: (lambda y, a, b: b, lambda y, a, b: a),
+    np.divide: (lambda y, a, b: 1 / b, lambda y, a, b: -y / b),
+    np.power: (lambda y, a, b: b * a ** (b - 1.0), lambda y, a, b: y * np.log(a)),
+    np.remainder: (lambda y, a, b: 1.0, lambda y, a, b: -np.floor(a / b)),
+    np.hypot: (lambda y, a, b: a / y, lambda y, a, b: b / y),
+    np.arctan2: (lambda y, a, b: b / (a * a + b * b), lambda y, a, b: -a / (a * a + b * b)),
+    np.maximum: (lambda y, a, b: 1.0 * (a >= b), lambda y, a, b: 1.0 * (a < b)),
+    np.minimum: (lambda y, a, b: 1.0 * (a <= b), lambda y, a, b: 1.0 * (a > b)),
+    np.negative: (lambda y, a: -1.0,),
+    np.positive: (lambda y, a: 1.0,),
+    np.absolute: (lambda y, a: np.sign(a),),
+    np.square: (lambda y, a: 2 * a,),
+    np.sqrt: (lambda y, a: 0.5 / y,),
+    np.exp: (lambda y, a: y,),
+    np.log: (lambda y, a: 1 / a,),
+    np.log10: (lambda y, a: 1 / (a * math.log(10)),),
+    np.sin: (lambda y, a: np.cos(a),),
+    np.cos: (lambda y, a: -np.sin(a),),
+    np.tan: (lambda y, a: 1 + y * y,),
+    np.tanh: (lambda y, a: 1 - y * y,),
+    np.arcsin: (lambda y, a: (1 - a * a) ** -0.5,),
+    np.arccos: (lambda y, a: -((1 - a * a) ** -0.5),),
+    np.arctan: (lambda y, a: 1 / (1 + a * a),),
+    np.radians: (lambda y, a: math.pi / 180,),
+    np.degrees: (lambda y, a: 180 / math.pi,),
+}
+_FLAT = {np.less, np.less_equal, np.greater, np.greater_equal, np.sign, np.floor, np.ceil, np.rint}
+
+
+class Traced(NDArrayOperatorsMixin):
+    """`partials` maps a variable's number to a derivative: a number, or one for each particle."""
+
+    __slots__ = ("partials", "value")
+
+    def __init__(self, value: Any, partials: dict[int, Any]) -> None:
+        self.value, self.partials = value, partials
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        if method != "__call__" or options or not (ufunc in _RULES or ufunc in _FLAT):
+            return NotImplemented
+        values = [untraced(operand) for operand in operands]
+        result = ufunc(*values)
+        if ufunc in _FLAT:
+            return result
+        pairs = zip(operands, _RULES[ufunc], strict=True)
+        return chain(result, [(x, rule(result, *values)) for x, rule in pairs if type(x) is Traced])
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        if options or len(arguments) != 3:
+            return NotImplemented
+        first, second, third = arguments
+        if function is np.clip:
+            return np.minimum(np.maximum(first, second), third)
+        if function is not np.where:
+            return NotImplemented
+        # Chosen, not multiplied by zero: the branch not taken may well be NaN.
+        yes, no = (getattr(branch, "partials", {}) for branch in (second, third))
+        partials = {key: np.where(first, yes.get(key, 0.0), no.get(key, 0.0)) for key in yes | no}
+        return Traced(np.where(first, untraced(second), untraced(third)), partials)
+
+    def __array__(self, *arguments: Any, **options: Any) -> Any:
+        raise TypeError("a traced value cannot become an array")
+
+
+def untraced(operand: Any) -> Any:
+    return operand.value if type(operand) is Traced else operand
+
+
+def chain(result: Any, slopes: list[tuple[Any, Any]]) -> Traced:
+    """The chain rule, given each operand with the result's derivative in it."""
+    partials: dict[int, Any] = {}
+    for operand, slope in slopes:
+        for key, partial in getattr(operand, "partials", {}).items():
+            partials[key] = partials[key] + slope * partial if key in partials else slope * partial
+    return Traced(result, partials)
