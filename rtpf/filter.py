@@ -14,7 +14,7 @@ from rtpf.cloud import EVEN, Particles
 from rtpf.engine import Engine
 from rtpf.errors import Refused
 from rtpf.estimate import Estimate
-from rtpf.fields import Fields, number
+from rtpf.fields import LARGEST, Fields, number
 from rtpf.innovation import Innovation
 from rtpf.model import Model
 from rtpf.outlook import forecast, smoothed
@@ -130,14 +130,14 @@ class ParticleFilter:
         deadline: float | None,
         arrived: float,
     ) -> Update:
-        if deadline is not None and not 0 <= deadline < 1e30:
+        if deadline is not None and not 0 <= deadline < LARGEST:
             raise ValueError(f"deadline must be a number of seconds, not {deadline}")
         engine, sensor = self._engine, self.model.sensor(name)
         if values or fields is None:
             fields = _merged(fields, values, sensor.fields)
         timeline, steps = engine.belief.timeline.reach(self.model, number(t, "t"))
         self._last = update = Update(engine, timeline, steps, arrived)
-        update._read(name, sensor, fields, deadline)
+        update.read(name, sensor, fields, deadline)
         return update
 
     def input(
@@ -182,6 +182,11 @@ class ParticleFilter:
             raise Refused("unknown_parameter", f"the sensor {sensor!r} has no parameters")
         if calibration.version <= held[sensor].version:
             return False
+        if calibration.cov.any() and not self._engine.belief.parameters.sensitivity:
+            raise Refused(
+                "unknown_parameter",
+                f"give the parameters of {sensor!r} priors, if they are to be uncertain",
+            )
         self._engine.calibrations = {**held, sensor: held[sensor].updated(calibration)}
         return True
 
@@ -213,7 +218,7 @@ class ParticleFilter:
 
         None if it had no reading, or its sensor is a `Likelihood`.
         """
-        return self._last._innovation() if self._last else None
+        return self._last.innovation() if self._last else None
 
     def snapshot(self) -> Snapshot:
         """Everything needed to go on from here. It costs a copy of the last two clouds."""

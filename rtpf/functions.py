@@ -16,13 +16,14 @@ from rtpf.errors import ModelError
 class Step:
     """What a model's function is told besides the state.
 
-    `t` is the time (s) at the end of the step and `dt` its length. `u` holds the inputs, `p` the
+    `t` is the time (s) at the end of the step and `dt` its length, None for a sensor.
+    `u` holds the inputs, `p` the
     parameters and `c` the context that came with a reading, each as attributes.
     """
 
     __slots__ = ("c", "dt", "p", "t", "u")
 
-    def __init__(self, t: float, dt: float, u: Any, p: Any, c: Any) -> None:
+    def __init__(self, t: float, dt: Any, u: Any, p: Any, c: Any) -> None:
         self.t, self.dt, self.u, self.p, self.c = t, dt, u, p, c
 
 

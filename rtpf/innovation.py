@@ -20,9 +20,10 @@ class Innovation:
     """A reading less its prediction, for the `channels` that it has.
 
     `cov` is the residual's covariance if the sensor's parameters are right. `ratio` is the
-    squared residual over the squared gate, for the worst channel. For a sensor with uncertain
-    parameters, `sensitivity` (channels, parameters) is how the prediction would differ had they
-    always differed from `parameters`; it is None until the cloud has narrowed to one mode.
+    squared residual over the squared gate, for the worst channel. `parameters` are the
+    values in use, of all sensors, and `version` is their newest. If any are uncertain,
+    `sensitivity` (channels, parameters) is how the prediction would differ had they always
+    differed; it is None until the cloud has narrowed to one mode.
     """
 
     t: float
@@ -38,7 +39,6 @@ class Innovation:
 
 def innovation_of(
     model: Model,
-    name: str,
     reading: Reading,
     sample: Cloud,
     states: Floats,
@@ -53,8 +53,8 @@ def innovation_of(
     residual, scatter, ratio = compare(model, sensor, reading, states, gate)
     slope = None
     if isinstance(reading, Widened):
-        if shadow and name in shadow.columns and shadow.covers(sample.summary()):
-            slope = reading.linearised.by_parameters[:, shadow.columns[name]]
+        if shadow and shadow.covers(sample.summary()):
+            slope = reading.linearised.by_parameters
         reading = reading.own
     return Innovation(
         t=reading.step.t,
@@ -63,8 +63,8 @@ def innovation_of(
         cov=scatter + sensor.noise_cov(reading),
         ratio=ratio,
         fused=fused,
-        version=parameters.versions.get(name, 0),
-        parameters=np.array(reading.step.p),
+        version=max(parameters.versions.values(), default=0),
+        parameters=np.array([value for each in parameters.values.values() for value in each]),
         sensitivity=slope,
     )
 

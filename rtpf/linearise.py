@@ -14,12 +14,17 @@ def linearise_motion(
 ) -> tuple[Floats, Floats, Floats]:
     """The moved state, and its Jacobians in the state and in the noise."""
     noise, size = model.motion.noise, len(state)
-    moved, jacobian = differentiate(
-        lambda columns: model.move(columns[:size], columns[size:], step),
-        np.concatenate((state, noise.mean)),
-        np.concatenate((scale, noise.std)),
-        model.angles,
-    )
+    with np.errstate(all="ignore"):
+        moved, jacobian = differentiate(
+            lambda columns: model.move(columns[:size], columns[size:], step),
+            np.concatenate((state, noise.mean)),
+            np.concatenate((scale, noise.std)),
+            model.angles,
+        )
+    if not np.isfinite(jacobian).all():
+        # At the edge of the function's domain, take the state to stay as it is.
+        jacobian = np.where(np.isfinite(jacobian), jacobian, np.eye(*jacobian.shape))
+        moved = np.where(np.isfinite(moved), moved, state)
     return moved, jacobian[:, :size], jacobian[:, size:]
 
 

@@ -69,6 +69,14 @@ class Model:
         self.angles = np.array([each.angle for each in state.values()], dtype=bool)
         self.resolutions = np.array([each.resolution or np.inf for each in state.values()], float)
         self.prior = Noise({name: s.prior for name, s in state.items()}, correlation, "the prior")
+        self.parameter_columns: dict[str, slice] = {}
+        """Where each sensor's parameters are among those of all sensors."""
+        count = 0
+        for name, sensor in self.sensors.items():
+            if sensor.prior.names:
+                self.parameter_columns[name] = slice(
+                    count, count := count + len(sensor.prior.names)
+                )
         self.transition = UserFunction(motion.function, "the motion", self.names)
         self.trial = try_functions(self)
 

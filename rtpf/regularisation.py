@@ -10,6 +10,8 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
+import numpy as np
+
 from rtpf.arrays import Floats
 from rtpf.cloud import EVEN, Cloud
 from rtpf.functions import Step
@@ -24,6 +26,7 @@ Wear: TypeAlias = tuple[float, int, int, tuple[Floats, int] | None]
 FRESH: Wear = (0.0, 0, 1, None)
 
 _WORN = 0.5
+_MARGIN = 2.0
 _GRACE = 12  # times that a cloud may wear before the motion must have spread it
 _WIDEST = 0.5  # of a state's resolution
 _LONGEST_REST = 64
@@ -66,7 +69,14 @@ def renew(
         known = noise, cloud.serial + min(cloud.serial, _LONGEST_REST)
     if _exceeds(known[0] * span, wanted):
         return (0.0, 0, min(8 * rest, _LONGEST_REST), known), ()
-    return (0.0, 0, 1, known), (_jitter(mean, cov, wanted, known[0] * span),)
+    # Sampling has moved the mean by about this much, and no noise will come to cover that up.
+    blunder = _MARGIN * (copied / cloud.n + 1 / cloud.ess)
+    owed = capped(cov * blunder, np.where(widest > 0, np.inf, 0.0))
+    kernel, extra = (_unsupplied(each, known[0] * span) for each in (wanted, owed))
+    white = whitener(cov)
+    half = 0.5 * white @ kernel
+    jitter = Jitter(mean, -half.T @ white, root(kernel - half.T @ half + extra))
+    return (0.0, 0, 1, known), (jitter,)
 
 
 def _exceeds(cov: Floats, other: Floats) -> bool:
@@ -74,9 +84,7 @@ def _exceeds(cov: Floats, other: Floats) -> bool:
     return bool(root(cov - other).diagonal()[other.diagonal() > 0].all())
 
 
-def _jitter(mean: Floats, cov: Floats, wanted: Floats, noise: Floats) -> Jitter:
-    # All of the wanted kernel where the noise is much smaller, and little where it is larger.
+def _unsupplied(wanted: Floats, noise: Floats) -> Floats:
+    """All of `wanted` where the noise is much smaller, and little where it is larger."""
     part = whitener(wanted + noise) @ wanted
-    kernel, white = part.T @ part, whitener(cov)
-    half = 0.5 * white @ kernel
-    return Jitter(mean, -half.T @ white, root(kernel - half.T @ half))
+    return part.T @ part

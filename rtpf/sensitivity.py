@@ -8,6 +8,7 @@ mean tracks the dependence, as in the two-stage estimator of Friedland 1969.
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -36,18 +37,19 @@ class Sensitivity:
 
     def __init__(self, model: Model, calibrations: Mapping[str, Calibration]) -> None:
         self.model, self.calibrations = model, calibrations
-        self.columns: dict[str, slice] = {}
-        count = 0
-        for name, calibration in calibrations.items():
-            self.columns[name] = slice(count, count := count + len(calibration.names))
+        self.columns = model.parameter_columns
         self.parameter_cov = self._joint_cov()
         self.mean, self.cov = model.prior.mean, model.prior.cov
-        self.slope = np.zeros((len(model.names), count))
+        self.slope = np.zeros((len(model.names), len(self.parameter_cov)))
 
     def _joint_cov(self) -> Floats:
         cov = np.zeros((max(part.stop for part in self.columns.values()),) * 2)
-        for name, part in self.columns.items():
-            cov[part, part] = self.calibrations[name].cov
+        for (first, rows), (second, columns) in itertools.product(self.columns.items(), repeat=2):
+            a, b = self.calibrations[first].factors, self.calibrations[second].factors
+            if a is not None and b is not None and a.shape[1] == b.shape[1]:
+                cov[rows, columns] = a @ b.T
+            elif first == second:
+                cov[rows, rows] = self.calibrations[first].cov
         return cov
 
     def _scale(self) -> Floats:
@@ -89,11 +91,12 @@ class Sensitivity:
 
     def linearise(self, name: str, sensor: Sensor, reading: Reading) -> Linearised:
         model, step = self.model, reading.step
-        _, by_state = linearise_sensor(model, sensor, self.mean, self._scale(), step)
-        by_parameters = by_state @ self.slope
-        if name in self.columns:
-            _, direct = linearise_parameters(model, sensor, self.mean, np.array(step.p), step)
-            by_parameters[:, self.columns[name]] += direct
+        with np.errstate(all="ignore"):
+            _, by_state = linearise_sensor(model, sensor, self.mean, self._scale(), step)
+            by_parameters = by_state @ self.slope
+            if name in self.columns:
+                _, direct = linearise_parameters(model, sensor, self.mean, np.array(step.p), step)
+                by_parameters[:, self.columns[name]] += direct
         # Where the function has no derivative, the reading tells the shadow nothing.
         usable = np.isfinite(by_parameters).all(axis=1, keepdims=True)
         rows = reading.present

@@ -77,7 +77,7 @@ class BaseSensor(ABC):
     def reading_type(self) -> Any:
         return record("channels", self.channels)
 
-    def read(self, fields: Fields, t: float, dt: float, inputs: Any, parameters: Any) -> Reading:
+    def read(self, fields: Fields, t: float, inputs: Any, parameters: Any) -> Reading:
         """Check a message; raises `Refused`."""
         present: list[int] = []
         values: list[float] = []
@@ -94,7 +94,7 @@ class BaseSensor(ABC):
         stretch = self._unstretched
         if not self._level_names.isdisjoint(fields):
             stretch = [self._stretch(fields, name) for name in self.channels]
-        return Reading(self, Step(t, dt, inputs, parameters, context), present, values, stretch)
+        return Reading(self, Step(t, None, inputs, parameters, context), present, values, stretch)
 
     def _stretch(self, fields: Fields, channel: str) -> float:
         name = f"{channel}_std"

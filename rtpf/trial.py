@@ -76,7 +76,7 @@ def _try_sensor(
 ) -> Reading:
     fields = dict.fromkeys(sensor.channels, guess[0])
     fields |= _made_up(sensor.context_type, guess)._asdict()
-    reading = sensor.read(fields, 0.1, 0.1, _made_up(model.input_type, guess), sensor.nominal)
+    reading = sensor.read(fields, 0.1, _made_up(model.input_type, guess), sensor.nominal)
     if isinstance(sensor, Sensor):
         expected = model.expect(sensor, states, reading.step)
         sensor.function.check_finite(expected)

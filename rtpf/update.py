@@ -10,9 +10,10 @@ from rtpf.arrays import Floats
 from rtpf.belief import Belief
 from rtpf.cloud import EVEN, Cloud
 from rtpf.engine import Engine
+from rtpf.errors import ModelError
 from rtpf.estimate import Estimate, Stop
 from rtpf.fields import Fields
-from rtpf.functions import Step
+from rtpf.functions import Step, explain
 from rtpf.gate import health, streaks_after
 from rtpf.innovation import Innovation, innovation_of
 from rtpf.legs import Legs
@@ -47,10 +48,11 @@ class Update:
         self._origin, self.cloud = engine.belief.cloud, engine.free_cloud()
         self._ticket, self._serial = engine.ticket, engine.belief.serial + 1
 
-    def _read(self, name: str, sensor: BaseSensor, fields: Fields, deadline: float | None) -> None:
+    def read(self, name: str, sensor: BaseSensor, fields: Fields, deadline: float | None) -> None:
+        """Give a new update its reading. `ParticleFilter.begin` does that."""
         engine, now, parameters = self._engine, self._timeline, self._parameters
         self._sensor, self._deadline = name, deadline
-        reading = sensor.read(fields, now.t, now.dt, now.inputs, parameters.values[name])
+        reading = sensor.read(fields, now.t, now.inputs, parameters.values[name])
         if not reading.present:
             return
         if parameters.sensitivity:
@@ -127,10 +129,19 @@ class Update:
             self._far_out = engine.gate.far_out(cloud.readings[-1], self._origin, self._legs)
         return self.stop is None
 
+    def _consult(self) -> float:
+        try:
+            self._needed = needed = float(self._engine.rule.needed(self))
+        except Exception as error:
+            raise ModelError(f"the rule failed{explain(error)}") from error
+        if needed != needed:
+            raise ModelError("the rule needs NaN particles")
+        self.checked = self.cloud.n
+        return needed
+
     def _ask_rule(self) -> None:
         engine, n = self._engine, self.cloud.n
-        needed = engine.rule.needed(self)
-        checked, self.checked, self._needed = self.checked, n, needed
+        checked, needed = self.checked, self._consult()
         before, self._checked_likelihood = self._checked_likelihood, self._log_likelihood
         if n >= needed:
             self.stop = "quality"
@@ -179,7 +190,7 @@ class Update:
         legs: Legs
         if reading and not rejected:
             if self.checked < cloud.n:
-                self._needed, self.checked = engine.rule.needed(self), cloud.n
+                self._consult()
             summary, stop = cloud.summary(), self.stop or "deadline"
             quality = cloud.n / self._needed if self._needed > 1 else cloud.n
             if parameters.sensitivity:
@@ -210,14 +221,14 @@ class Update:
             self._deadline is not None and elapsed > self._deadline,
         )
 
-    def _innovation(self) -> Innovation | None:
+    def innovation(self) -> Innovation | None:
+        """Available once the update has finished, until the next begins."""
         engine = self._engine
         if not self._reading or engine.ticket != self._ticket + 1:
             return None
         sample = engine.predictor.sample(self._origin, self._legs)
         return innovation_of(
             engine.model,
-            self._sensor,
             self._reading,
             sample,
             engine.sampler.points(sample),

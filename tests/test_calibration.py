@@ -74,13 +74,13 @@ def biased(bias=None):
 
 
 def test_against_a_reference_equals_the_closed_form_and_leaves_out_a_spike():
-    calibrator, rng = Calibrator(biased(), "s"), np.random.default_rng(1)
+    calibrator, rng = Calibrator(biased()), np.random.default_rng(1)
     errors = rng.normal(0.5, 0.3, 50)
     for t, error in enumerate(errors):
-        result = calibrator.against_reference({"y": t + error}, {"x": t}, t=t)
+        result = calibrator.against_reference("s", {"y": t + error}, {"x": t}, t=t)["s"]
     for fields, state, reason in (({"y": 60}, {"x": 0}, "gated"), ({"y": 0}, {}, "no_reference")):
         with pytest.raises(Refused) as caught:
-            calibrator.against_reference(fields, state, t=50)
+            calibrator.against_reference("s", fields, state, t=50)
         assert caught.value.reason == reason
     assert (result.version, result.status) == (50, "converged")
     assert result.value["bias"] == pytest.approx(errors.sum() / 50.09)
@@ -117,10 +117,41 @@ def test_an_uncalibrated_bias_widens_the_estimate_as_a_joint_kalman_filter_says(
 
 def test_a_bias_that_only_the_state_absorbs_is_not_claimed():
     model, rng = biased(), np.random.default_rng(1)
-    pf, calibrator = ParticleFilter(model, rtpf.Fixed(2000), seed=1), Calibrator(model, "s")
+    pf, calibrator = ParticleFilter(model, rtpf.Fixed(2000), seed=1), Calibrator(model)
     for t, x in enumerate(np.cumsum(rng.normal(0, 0.1, 500))):
         pf.update("s", y=x + rng.normal(0.5, 0.3), t=t)
-        pf.calibrate("s", calibrator.against_filter(pf.innovation()))
+        pf.calibrate("s", calibrator.against_filter(pf.innovation())["s"])
     # With equal priors on state and bias, half of the bias's variance can be removed.
-    assert calibrator.calibration.std["bias"] == pytest.approx(0.5**0.5, rel=0.2)
-    assert calibrator.calibration.status == "converging"
+    assert calibrator.calibrations["s"].std["bias"] == pytest.approx(0.5**0.5, rel=0.2)
+    assert calibrator.calibrations["s"].status == "converging"
+
+
+@pytest.mark.parametrize("second", [Gaussian(0, 1), 0.0])
+def test_two_sensors_are_calibrated_as_a_joint_kalman_filter_would(second):
+    """With two unknown biases only their difference shows; with one, the other sensor tells it."""
+    rng, sensor = np.random.default_rng(1), biased().sensors["s"]
+    other = rtpf.Sensor(
+        sensor.function.function, {"y": Gaussian(0, 0.3)}, parameters={"bias": second}
+    )
+    model = rtpf.Model(walk().state, walk().motion, {"a": sensor, "b": other})
+    pf, calibrator = ParticleFilter(model, rtpf.Fixed(2000), seed=1), Calibrator(model)
+    exact = Kalman(np.zeros(3), np.diag([1, 1, float(bool(second))]))
+    for t, x in enumerate(np.cumsum(rng.normal(0, 0.1, 400))):
+        name, row, bias = ("a", [1, 1, 0], 1.0) if t % 2 else ("b", [1, 0, 1], 0.6 * bool(second))
+        y = x + rng.normal(bias, 0.3)
+        exact.predict(np.eye(3), np.diag([0.01 * bool(t), 0, 0]))
+        exact.update(y, np.array([row]), np.array([[0.09]]))
+        estimate = pf.update(name, y=y, t=t)
+        for each in calibrator.against_filter(pf.innovation()).items():
+            pf.calibrate(*each)
+    fitted, std = calibrator.calibrations["a"], np.sqrt(exact.cov.diagonal())
+    assert fitted.value["bias"] == pytest.approx(exact.mean[1], abs=0.5 * std[1])
+    assert estimate.state["x"] == pytest.approx(exact.mean[0], abs=0.5 * std[0])
+    assert (estimate.std["x"], fitted.std["bias"]) == pytest.approx(std[:2], rel=0.15)
+
+
+def test_the_edge_of_the_motions_domain_does_not_spoil_the_error_bars():
+    motion = rtpf.Motion(lambda x, noise, step: {"x": x.x + (1 - np.sqrt(x.x)) * step.dt})
+    model = rtpf.Model({"x": rtpf.State(Gaussian(0, 0))}, motion, biased().sensors)
+    pf = ParticleFilter(model, rtpf.Fixed(100))
+    assert all(np.isfinite(pf.update("s", y=0, t=t / 10).cov).all() for t in range(5))

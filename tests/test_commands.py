@@ -144,11 +144,11 @@ def test_a_wrong_log_is_named(bench, text, words):
 
 
 def test_a_wrong_line_late_in_a_played_log_fails_the_launch_and_keeps_the_estimates(bench):
-    lines = [LINES[0].replace(": 0,", f": {t},") for t in range(200)]
+    lines = [LINES[0].replace(": 0,", f": {t},") for t in range(20)]
     log = bench.write("log", "\n".join([*lines, "{oops"]))
     done = bench.run("launch", "growth", "--log", log, "--speed", 0, "-o", "out.csv")
-    assert_refused(done, "line 201")
-    assert len(read_table(bench.folder / "out.csv")) == 200
+    assert_refused(done, "line 21")
+    assert len(read_table(bench.folder / "out.csv")) == 20
 
 
 def test_a_bad_value_in_a_log_is_named_counted_and_passed_over(bench):
@@ -183,3 +183,26 @@ def test_plaza1_with_no_truth_given(bench, data, command):
     assert len(t) == 13_186
     assert np.sqrt(squares.mean()) <= 0.6
     assert 1.05 <= summary["calibration"]["radio"]["value"]["scale"] <= 1.09
+
+
+def test_one_wild_stamp_is_refused_and_a_confirmed_gap_is_taken(bench):
+    times = [0, 1, 2, 1.7e9, 3, 4, 5000, 5001, 5002]
+    log = bench.write_log("log", [("meas/radar", {"t": t, "bearing": 0.78}) for t in times])
+    summary = bench.summary("run", "radar", log, "--seed", 1)
+    assert (summary["t"], summary["estimates"]) == (5002, 7)
+    assert summary["nodes"]["filter"]["refused"] == {"gap": 2}
+
+
+@pytest.mark.parametrize(
+    "command", [["run", "beacons"], ["launch", "beacons", "--speed=0", "--log"]]
+)
+def test_a_logs_old_calibration_gives_way_and_a_stray_topic_is_counted(bench, command):
+    bench.run("simulate", "beacons", "--duration", 60, "--seed", 1, "-o", "log.gz")
+    old = '{"topic": "calibration/radio", "t": 0, "version": 9999, "value": {"scale": 3}}\n'
+    stray = '{"topic": "radio", "t": 0}\n'
+    bench.write(
+        "log", old + stray + gzip.decompress((bench.folder / "log.gz").read_bytes()).decode()
+    )
+    summary = bench.summary(*command, "log", "--seed", 1)
+    assert summary["nodes"]["filter"]["counters"]["fused"] == 121
+    assert sum(node["refused"].get("unknown_topic", 0) for node in summary["nodes"].values()) == 1

@@ -179,3 +179,14 @@ def test_echo_prints_log_lines_of_whole_topics_as_plain_text(bench):
     line = echo.communicate(timeout=PATIENCE)[0]
     assert "\x1b" not in line
     assert json.loads(line) == {"topic": "meas/imu1", "t": 1, "note": "\x1b[2J"}
+
+
+def test_smoothed_estimates_and_forecasts_are_published(bench):
+    settings = ("filter.lag=2", "filter.horizon=5", "filter.proposal=linearised")
+    link = bench.node("filter", "radar", "--deadline=60", *(f"--set={each}" for each in settings))
+    for t in range(3):
+        estimate = link.ask("meas/radar", t=t, **RADAR)
+    assert link.next("smoothed")["t"] == 0
+    forecast, state = link.next("forecast"), estimate["state"]
+    assert forecast["t"] == 7
+    assert forecast["state"]["x"] == pytest.approx(state["x"] + 5 * state["vx"], abs=2)

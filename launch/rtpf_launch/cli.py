@@ -98,7 +98,7 @@ def launch(
     if log:
         changes.append(f"player.log={json.dumps(str(log.resolve()), ensure_ascii=False)}")
     loaded = load_rig(rig, changes)
-    source = "player" if loaded.player else "simulator" if loaded.simulator else None
+    source = loaded.source
     if source and speed is not None:
         changes.append(f"{source}.speed={speed}")
     if source == "simulator" and duration is not None:
@@ -187,12 +187,14 @@ def play(
     speed: Speed = 1.0,
     wait_for: WaitFor = None,
     insecure: Annotated[bool, Option("--insecure", help="Allow binding beyond loopback.")] = False,
+    refitted: Annotated[list[str] | None, Option(hidden=True)] = None,
     supervised: Supervised = False,
 ) -> None:
     """Send a log's messages once someone subscribes, losing none at any speed."""
     from rtpf_launch import sources
+    from rtpf_nodes.logs import read_log
 
-    messages = sources.log_messages(log)
+    messages = (message[1:] for message in read_log(log, refitted or []))
     sources.send("player", messages, publish, speed or 0.0, wait_for or [], insecure, supervised)
 
 

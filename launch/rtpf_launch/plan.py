@@ -20,8 +20,7 @@ class Planned:
 
 
 def plan(rig: Rig, changes: Sequence[str]) -> dict[str, Planned]:
-    """A player takes the simulator's place; with neither, readings come from outside."""
-    source = "player" if rig.player else "simulator" if rig.simulator else None
+    source = rig.source
     if not (source or rig.filter.subscribe):
         raise UsageError(f"{rig.path.name} has no [simulator], [player] or filter.subscribe")
     names = [n for n in (source, "filter", rig.calibrator.sensors and "calibrator") if n]
@@ -35,6 +34,7 @@ def plan(rig: Rig, changes: Sequence[str]) -> dict[str, Planned]:
             log = rig.path.parent / rig.player.log
             node.arguments += ["play", str(log), f"--speed={rig.player.speed}"]
             node.arguments += ["--insecure"] * rig.insecure
+            node.arguments += [f"--refitted={sensor}" for sensor in rig.calibrator.sensors]
         else:
             node.arguments += ["simulate" if name == "simulator" else name, *settings]
         node.arguments += [f"--publish={node.endpoint}", "--supervised"]

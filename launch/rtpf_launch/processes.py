@@ -100,7 +100,7 @@ def run_consumer(
         node: FilterNode | CalibratorNode
         if kind == "filter":
             filtering = assembly.build_filtering(rig, model, rig.filter.deadline)
-            node = FilterNode(filtering, publisher, feed)
+            node = FilterNode(filtering, publisher, feed, rig.filter.lag, rig.filter.horizon)
         else:
             node = CalibratorNode(assembly.build_calibrating(rig, model), publisher, feed)
         try:

@@ -77,6 +77,11 @@ class Rig(_Table):
         """The file. Paths in it are relative to its folder."""
         return self._path
 
+    @property
+    def source(self) -> str | None:
+        """The node that sends readings: a player takes the simulator's place."""
+        return "player" if self.player else "simulator" if self.simulator else None
+
     def error(self, key: str, problem: object) -> UsageError:
         return UsageError(f"{self.path.name}: {key}: {problem}")
 

@@ -15,7 +15,6 @@ from rtpf_launch import assembly, view
 from rtpf_launch.plan import plan
 from rtpf_launch.processes import Sockets, serve
 from rtpf_launch.rig import Rig
-from rtpf_launch.sources import log_messages
 from rtpf_launch.supervisor import Supervisor
 from rtpf_nodes.errors import UsageError
 from rtpf_nodes.logs import read_log
@@ -46,7 +45,7 @@ def launch(
         serve(work)
     summary = supervisor.summary()
     if log and supervisor.statuses.get("filter", {}).get("state") == "finished":
-        _check_used(log, summary["nodes"]["filter"])
+        _check_used(log, summary["nodes"]["filter"], model)
     _report(summary, results, model, as_json)
 
 
@@ -59,9 +58,9 @@ def run(rig: Rig, log: Path, deadline: float | None, output: Path | None, as_jso
         filtering.pf.warm_up()
     with open_table(output) as table, redirect_stdout(sys.stderr):
         results = assembly.build_results(model, table)
-        run_offline(read_log(log), log.name, filtering, calibrating, results)
+        run_offline(read_log(log, calibrating.sensors), log.name, filtering, calibrating, results)
     nodes = {"filter": filtering.tally.fields()}
-    if calibrating.calibrators:
+    if calibrating.sensors:
         nodes["calibrator"] = calibrating.tally.fields()
     _check_used(log, nodes["filter"], model)
     _report(results.summary() | {"nodes": nodes}, results, model, as_json)
@@ -70,19 +69,19 @@ def run(rig: Rig, log: Path, deadline: float | None, output: Path | None, as_jso
 def _check_files(log: Path | None, output: Path | None) -> None:
     """Before the output is opened, so that a mistake costs no earlier result."""
     if log:
-        next(log_messages(log))
+        next(read_log(log))
     if output and output.suffix.lower() in (".mcap", ".jsonl", ".py", ".toml"):
         raise UsageError(f"the output is CSV, which does not belong in {output}")
     if log and output and output.exists() and output.samefile(log):
         raise UsageError(f"the output {output} would overwrite the log")
 
 
-def _check_used(log: Path, status: Fields, model: Model | None = None) -> None:
+def _check_used(log: Path, status: Fields, model: Model) -> None:
     if not status["counters"].get("fused"):
-        expected = {f"meas/{n}": list(s.channels) for n, s in model.sensors.items()} if model else 0
-        cause = status.get("last_error") or (expected and f"the model expects {expected}")
+        expected = {f"meas/{name}": list(each.channels) for name, each in model.sensors.items()}
+        cause = status.get("last_error") or f"the model expects {expected}"
         outcome = view.counts(status) or "no messages for the filter"
-        raise UsageError(f"no reading of {log.name} was fused ({outcome}); {cause or 'see above'}")
+        raise UsageError(f"no reading of {log.name} was fused ({outcome}); {cause}")
 
 
 def _units(model: Model) -> dict[str, str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from rtpf_launch.processes import Sockets, serve
 from rtpf_launch.rig import Rig
 from rtpf_nodes.errors import UsageError
-from rtpf_nodes.logs import as_line, read_log
+from rtpf_nodes.logs import write_log
 from rtpf_nodes.source_node import SourceNode
 from rtpf_nodes.wire import Message
 
@@ -30,17 +30,6 @@ def send(
     serve(work, supervised)
 
 
-def log_messages(path: Path) -> Iterator[Message]:
-    """A log's messages, less what the nodes that were running when it was made had to say."""
-    empty = True
-    for _, topic, fields in read_log(path):
-        if topic.partition("/")[0] not in ("status", "estimate", "innovation"):
-            empty = False
-            yield topic, fields
-    if empty:
-        raise UsageError(f"{path} holds no messages")
-
-
 def simulate(
     rig: Rig, publish: str | None, output: Path | None, wait_for: Sequence[str], supervised: bool
 ) -> None:
@@ -59,8 +48,11 @@ def simulate(
     if output:
         if not table.duration:
             raise UsageError("a log needs an end: give --duration")
-        with output.open("w", encoding="utf-8") as log:
-            log.writelines(as_line(*message) + "\n" for message in messages())
+        if output.suffix.lower() in (".py", ".toml", ".csv"):
+            raise UsageError(
+                f"the output is a log in JSON Lines, which does not belong in {output}"
+            )
+        write_log(output, messages())
     elif endpoint := publish or table.publish:
         send("simulator", messages(), endpoint, table.speed, wait_for, rig.insecure, supervised)
     else:

@@ -19,17 +19,18 @@ class CalibratorNode(Consumer):
     async def take(self, topic: str, fields: Fields, arrived: float) -> None:
         if topic in self.calibrating.topics:  # a subscription to imu1 also brings imu10
             self.tally.follow(topic, fields.get("seq"))
-            self._publish(self.calibrating.take(topic, fields))
+            if self.calibrating.take(topic, fields):
+                self._publish()
             self.t = self.calibrating.t
 
     def summary(self) -> Fields:
-        fitted = {name: self.calibrating.fields(name) for name in self.calibrating.calibrators}
+        fitted = {name: self.calibrating.fields(name) for name in self.calibrating.sensors}
         return super().summary() | {"calibration": fitted}
 
     def report(self) -> bool:
-        self._publish(self.calibrating.calibrators)  # again, for whoever has joined since
+        self._publish()  # again, for whoever has joined since
         return super().report()
 
-    def _publish(self, sensors: Iterable[str]) -> None:
-        for sensor in sensors:
+    def _publish(self) -> None:
+        for sensor in self.calibrating.sensors:
             self.publisher.send(f"calibration/{sensor}", self.calibrating.fields(sensor))

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 
+from rtpf import Estimate
 from rtpf_nodes import messages
 from rtpf_nodes.filtering import Filtering
 from rtpf_nodes.node import Consumer, Feed
@@ -11,9 +12,16 @@ from rtpf_nodes.wire import Fields
 
 
 class FilterNode(Consumer):
-    def __init__(self, filtering: Filtering, publisher: Publisher, feed: Feed) -> None:
+    def __init__(
+        self,
+        filtering: Filtering,
+        publisher: Publisher,
+        feed: Feed,
+        lag: int,
+        horizon: float | None,
+    ) -> None:
         super().__init__("filter", publisher, filtering.tally, feed)
-        self.filtering = filtering
+        self.filtering, self._lag, self._horizon = filtering, lag, horizon
         filtering.pf.warm_up()
 
     def topics(self) -> Iterable[str]:
@@ -43,4 +51,12 @@ class FilterNode(Consumer):
         wanted = kind == "meas" and self.publisher.wanted(f"innovation/{sensor}")
         if wanted and (innovation := filtering.pf.innovation()):
             self.publisher.send(f"innovation/{sensor}", messages.from_innovation(innovation))
+        if self._lag and estimate.stop != "predict" and self.publisher.wanted("smoothed"):
+            self._send("smoothed", filtering.pf.smoothed())
+        if self._horizon and self.publisher.wanted("forecast"):
+            self._send("forecast", filtering.pf.forecast(estimate.t + self._horizon))
         filtering.pf.prepare()
+
+    def _send(self, topic: str, estimate: Estimate | None) -> None:
+        if estimate:
+            self.publisher.send(topic, messages.from_estimate(estimate))

@@ -1,12 +1,15 @@
 """The filter as a consumer of messages. The node and `rtpf run` both go through it."""
 
+import math
 from collections.abc import Generator
 
-from rtpf import Estimate, ParticleFilter
+from rtpf import Estimate, ParticleFilter, Refused
 from rtpf.fields import required
 from rtpf_nodes import messages
 from rtpf_nodes.tally import Tally
 from rtpf_nodes.wire import Fields
+
+_JUMP = 600.0  # s; a longer gap is suspect if it is also a thousand times the longest so far
 
 
 class Filtering:
@@ -14,6 +17,8 @@ class Filtering:
 
     def __init__(self, pf: ParticleFilter, deadline: float | None, tally: Tally) -> None:
         self.pf, self.deadline, self.tally = pf, deadline, tally
+        self._latest = self._suspect = math.nan
+        self._longest_gap = 0.0
 
     def take(
         self, topic: str, fields: Fields, arrived: float | None = None
@@ -23,18 +28,38 @@ class Filtering:
         counts = self.tally.counts
         if kind == "calibration":
             newer = self.pf.calibrate(name, messages.to_calibration(fields))
-            counts["calibrations" if newer else "old_calibrations"] += 1
+            counts["calibrations"] += newer
             return None
         t = required(fields, "t")
+        self._check_jump(t)
         if kind == "input":
             estimate = self.pf.input(name, fields, t=t)
             counts["inputs"] += 1
-            return estimate
+            return self._taken(estimate)
         update = self.pf.begin(name, fields, t=t, deadline=self.deadline, arrived=arrived)
         while update.draw():
             yield
         estimate = update.finish()
         counts[estimate.rejected or "fused"] += 1
+        if estimate.rejected == "empty" and counts["empty"] == 1:
+            channels = list(self.pf.model.sensors[name].channels)
+            self.tally.warn(f"{topic} at t = {t} has none of the channels {channels}")
+        return self._taken(estimate)
+
+    def _check_jump(self, t: float) -> None:
+        """One wild stamp would make all that follow it late, so a jump needs a second witness."""
+        suspect, self._suspect = self._suspect, math.nan
+        if (
+            t - self._latest > 1000 * self._longest_gap > 0
+            and t - self._latest > _JUMP
+            and not t >= suspect
+        ):
+            self._suspect = t
+            raise Refused("gap", f"t = {t} jumps from {self._latest}; the next must confirm that")
+
+    def _taken(self, estimate: Estimate) -> Estimate:
+        self._longest_gap = max(self._longest_gap, estimate.t - self._latest)
+        self._latest = estimate.t
         return estimate
 
     def take_whole(self, topic: str, fields: Fields) -> Estimate | None:

@@ -3,20 +3,45 @@
 import gzip
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from rtpf_nodes.errors import UsageError
-from rtpf_nodes.wire import LARGEST_MESSAGE, LONGEST_TOPIC, Fields
+from rtpf_nodes.wire import LARGEST_MESSAGE, LONGEST_TOPIC, Fields, Message
 
+_RESULTS = ("status", "estimate", "innovation", "smoothed", "forecast")
 _FORM = 'each line must be one JSON object, like {"topic": "meas/radar", "t": 0.1, ...}'
 
 
-def read_log(path: Path) -> Iterator[tuple[int, str, Fields]]:
-    """Line number, topic and fields. Empty lines and lines that start with # are skipped."""
-    number, opener = 0, gzip.open if path.suffix.lower() == ".gz" else open
+def read_log(path: Path, refitted: Collection[str] = ()) -> Iterator[tuple[int, str, Fields]]:
+    """Line number, topic and fields.
+
+    Left out are what nodes said when the log was made, and the calibrations of `refitted` sensors.
+    """
+    empty = True
+    for number, topic, fields in _lines(path):
+        kind, _, name = topic.partition("/")
+        if kind not in _RESULTS and not (kind == "calibration" and name in refitted):
+            empty = False
+            yield number, topic, fields
+    if empty:
+        raise UsageError(f"{path} holds no messages")
+
+
+def write_log(path: Path, messages: Iterable[Message]) -> None:
+    with _open(path, "wt", "utf-8") as log:
+        log.writelines(as_line(*message) + "\n" for message in messages)
+
+
+def _open(path: Path, mode: str, encoding: str) -> Any:
+    return (gzip.open if path.suffix.lower() == ".gz" else open)(path, mode, encoding=encoding)
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str, Fields]]:
+    number = 0
     try:
-        with opener(path, "rt", encoding="utf-8-sig") as lines:
+        with _open(path, "rt", "utf-8-sig") as lines:
             while line := lines.readline(LARGEST_MESSAGE + 1):
                 number += 1
                 if len(line) > LARGEST_MESSAGE:
@@ -35,7 +60,7 @@ def _parse(line: str) -> tuple[str, Fields]:
     try:
         fields = json.loads(line)
     except json.JSONDecodeError as error:
-        raise ValueError(f"{error.msg} at column {error.colno}; {_FORM}") from None
+        raise ValueError(f"{error.msg}: column {error.colno}; {_FORM}") from None
     if not isinstance(fields, dict):
         raise ValueError(_FORM)
     topic = fields.pop("topic", None)

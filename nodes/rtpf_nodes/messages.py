@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rtpf import Calibration, Estimate, Refused, Sensor
-from rtpf.arrays import Floats
-from rtpf.fields import LARGEST, number, required
+from rtpf import Calibration, Estimate, Model, Refused
+from rtpf.calibration.result import matrix
+from rtpf.fields import number, required
 from rtpf.innovation import Innovation
 from rtpf_nodes.wire import Fields
 
@@ -43,6 +43,7 @@ def from_calibration(calibration: Calibration, t: float) -> Fields:
         "names": calibration.names,
         "cov": calibration.cov.tolist(),
         "status": calibration.status,
+        "factors": None if calibration.factors is None else calibration.factors.tolist(),
     }
 
 
@@ -61,7 +62,7 @@ def to_calibration(fields: Fields) -> Calibration:
     if cov is None:
         stds = np.array([number(std.get(name, 0.0), "std") for name in value])
         cov = np.diag(stds * np.abs(stds))
-    return Calibration(int(required(fields, "version")), value, cov)
+    return Calibration(int(required(fields, "version")), value, cov, factors=fields.get("factors"))
 
 
 def from_innovation(innovation: Innovation) -> Fields:
@@ -80,30 +81,22 @@ def from_innovation(innovation: Innovation) -> Fields:
     return fields
 
 
-def to_innovation(fields: Fields, sensor: Sensor) -> Innovation:
+def to_innovation(fields: Fields, model: Model) -> Innovation:
     residual = fields.get("residual")
     if not isinstance(residual, Mapping) or not residual:
         raise Refused("missing_field", "'residual' must be a map by channel")
-    rows, columns = len(residual), len(sensor.prior.names)
+    rows, columns = len(residual), sum(len(s.prior.names) for s in model.sensors.values())
     settled = fields.get("sensitivity") is not None
     return Innovation(
         t=required(fields, "t"),
         channels=tuple(residual),
         residual=np.array([number(value, name) for name, value in residual.items()]),
-        cov=_array(fields, "cov", rows, rows),
+        cov=matrix(fields.get("cov"), "cov", rows, rows),
         ratio=0.0,
         fused=fields.get("fused") is True,
         version=int(required(fields, "version")),
-        parameters=_array(fields, "parameters", columns),
-        sensitivity=_array(fields, "sensitivity", rows, columns) if settled else None,
+        parameters=matrix(fields.get("parameters"), "parameters", columns),
+        sensitivity=matrix(fields.get("sensitivity"), "sensitivity", rows, columns)
+        if settled
+        else None,
     )
-
-
-def _array(fields: Fields, name: str, *shape: int) -> Floats:
-    try:
-        array = np.array(fields.get(name), dtype=float)
-        if array.shape == shape and (np.abs(array) < LARGEST).all():
-            return array
-    except (TypeError, ValueError):
-        pass
-    raise Refused("not_a_number", f"{name!r} must be finite numbers in the shape {shape}")

@@ -23,7 +23,7 @@ def run_offline(
             _take(topic, fields, filtering, calibrating, results)
         except (Refused, ModelError) as error:
             filtering.tally.refuse(error, f"{source} line {number}")
-    for sensor in calibrating.calibrators:
+    for sensor in calibrating.sensors:
         results.take(f"calibration/{sensor}", calibrating.fields(sensor))
 
 
@@ -31,10 +31,8 @@ def _take(
     topic: str, fields: Fields, filtering: Filtering, calibrating: Calibrating, results: Results
 ) -> None:
     kind, _, name = topic.partition("/")
-    changed: set[str] = set()
-    if kind == "calibration" and name in calibrating.calibrators:
-        filtering.tally.counts["ignored"] += 1  # this run makes its own
-    elif topic.startswith(filtering.TOPICS):
+    changed = False
+    if topic.startswith(filtering.TOPICS):
         if estimate := filtering.take_whole(topic, fields):
             results.take("estimate", messages.from_estimate(estimate))
         wanted = kind == "meas" and f"innovation/{name}" in calibrating.topics
@@ -42,12 +40,9 @@ def _take(
             changed = calibrating.take_innovation(name, innovation)
     elif topic == "truth":
         results.take(topic, fields)
-    elif kind in ("estimate", "innovation", "status", "command"):
-        filtering.tally.counts["ignored"] += 1
-        return
     else:
         raise Refused("unknown_topic", f"{topic!r} is not meas/<sensor>, input/<name> or truth")
     if topic in calibrating.topics:
         changed = calibrating.take(topic, fields)
-    for sensor in changed:
-        filtering.pf.calibrate(sensor, calibrating.calibrators[sensor].calibration)
+    for sensor in calibrating.sensors if changed else ():
+        filtering.pf.calibrate(sensor, calibrating.calibrator.calibrations[sensor])

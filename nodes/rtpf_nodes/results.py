@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from rtpf.fields import LARGEST
 from rtpf_nodes.errors import UsageError
 from rtpf_nodes.wire import Fields
 
@@ -59,7 +60,7 @@ class Results:
         self._scored += 1
         estimate, truth = (state, other) if side == "estimate" else (other, state)
         for name, sums in self._squares.items():
-            if isinstance(truth.get(name), int | float) and abs(truth[name]) < 1e30:
+            if isinstance(truth.get(name), int | float) and abs(truth[name]) < LARGEST:
                 error = estimate[name] - truth[name]
                 self.error[name] = (
                     math.remainder(error, math.tau) if name in self._angles else error

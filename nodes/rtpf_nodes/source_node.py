@@ -6,6 +6,8 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 
+from rtpf.errors import Refused
+from rtpf.fields import LARGEST
 from rtpf_nodes.errors import UsageError
 from rtpf_nodes.node import Node
 from rtpf_nodes.tally import Tally
@@ -31,9 +33,8 @@ class SourceNode(Node):
     ) -> None:
         super().__init__(name, publisher, Tally(name))
         self._speed, self._wait_for = speed, set(wait_for)
-        # Reading ahead shows a wrong file at once, and which topics a subscriber might want.
-        self._head = list(itertools.islice(messages, 100))
-        self._messages = itertools.chain(self._head, messages)
+        first = next(messages)  # so that a wrong file is reported before anyone is waited for
+        self._first_topic, self._messages = first[0], itertools.chain([first], messages)
 
     async def work(self) -> None:
         self.state = "ready"
@@ -51,7 +52,12 @@ class SourceNode(Node):
         if self._wait_for:
             await publisher.until(lambda: self._wait_for <= publisher.marks("node"))
             return
-        await publisher.until(lambda: any(publisher.wanted(topic) for topic, _ in self._head))
+        await publisher.until(
+            lambda: (
+                publisher.wanted(self._first_topic)
+                or any(prefix.startswith((b"meas", b"input")) for prefix in publisher.prefixes)
+            )
+        )
         known: set[bytes] = set()
         while known != publisher.prefixes:
             known = set(publisher.prefixes)
@@ -61,7 +67,7 @@ class SourceNode(Node):
         began, played, latest = time.perf_counter(), 0.0, math.nan
         for topic, fields in self._messages:
             t = fields["t"]
-            if isinstance(t, int | float) and abs(t) < 1e30:
+            if isinstance(t, int | float) and abs(t) < LARGEST:
                 # Time played never falls: a late stamp is sent at once.
                 played += t - latest if t > latest else 0.0
                 self.t = latest = latest if t < latest else t
@@ -73,6 +79,8 @@ class SourceNode(Node):
             except (OverflowError, ValueError) as error:
                 raise UsageError(f"cannot send {topic!r} at t = {t}: {error}") from None
             self.tally.counts["sent"] += 1
+            if topic != "truth" and self._wait_for and not self.publisher.wanted(topic):
+                self.tally.refuse(Refused("unknown_topic", "no node listens to it"), repr(topic))
             await self.turns.take()
 
     async def _finish(self) -> None:

@@ -28,6 +28,9 @@ class Tally:
             self._log.warning("%s (this and any more are counted as %s)", self.last_error, reason)
         self.refused[reason] += 1
 
+    def warn(self, text: str) -> None:
+        self._log.warning("%s", printable(text))
+
     def follow(self, topic: str, seq: Any) -> None:
         """Count as lost the messages that a gap in a topic's numbers shows."""
         if type(seq) is int and (topic in self._next or len(self._next) < _MOST_TOPICS):

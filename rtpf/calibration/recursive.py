@@ -47,6 +47,7 @@ class RecursiveMAP:
         root = _triangle(_whitener(cov, len(start), "the prior's cov"))
         self._settled = self._latest = _Information(root, start)
         self._joint = 5 * len(start) if joint is None else joint
+        self._inverted: tuple[_Information | None, Floats] = None, root
         self._early: list[_Misfit] = []
 
     @property
@@ -54,10 +55,16 @@ class RecursiveMAP:
         return self._latest.mean.copy()
 
     @property
+    def root(self) -> Floats:
+        """Upper triangular, with root @ root.T = cov."""
+        if self._inverted[0] is not self._latest:
+            self._inverted = self._latest, np.asarray(np.linalg.inv(self._latest.root), float)
+        return self._inverted[1]
+
+    @property
     def cov(self) -> Floats:
         """The covariance of the estimate's error."""
-        inverse = np.linalg.inv(self._latest.root)
-        return np.asarray(inverse @ inverse.T)
+        return np.asarray(self.root @ self.root.T)
 
     def update(self, reading: ArrayLike, regressors: ArrayLike, noise_cov: ArrayLike) -> None:
         """Take reading = regressors @ parameters + noise. `noise_cov` may be variances."""

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rtpf.arrays import Floats
 from rtpf.errors import Refused
 from rtpf.fields import LARGEST, number
 
@@ -14,7 +16,8 @@ from rtpf.fields import LARGEST, number
 class Calibration:
     """Absolute values by name, with their error covariance in the same order (default: exact).
 
-    `version` rises with each new result, so that a repeated or late one can be told.
+    `version` rises with each new result, so that a repeated or late one can be told. Sensors
+    that were fitted together have `factors`: the errors of two have the covariance a @ b.T.
     """
 
     def __init__(
@@ -23,6 +26,7 @@ class Calibration:
         value: Mapping[str, float],
         cov: ArrayLike | None = None,
         status: str = "converged",
+        factors: ArrayLike | None = None,
     ) -> None:
         self.version, self.status = int(number(version, "version")), status
         if not 0 <= self.version < 2**53:
@@ -30,12 +34,8 @@ class Calibration:
         self.names = tuple(value)
         self.mean = np.array([number(each, name) for name, each in value.items()])
         size = len(self.names)
-        try:
-            self.cov = np.zeros((size, size)) if cov is None else np.array(cov, dtype=float)
-        except (TypeError, ValueError):
-            raise Refused("not_a_number", "'cov' must be rows of numbers") from None
-        if self.cov.shape != (size, size) or not (np.abs(self.cov) < LARGEST).all():
-            raise Refused("out_of_range", f"'cov' must be {size} rows of {size} finite numbers")
+        self.cov = np.zeros((size, size)) if cov is None else matrix(cov, "cov", size, size)
+        self.factors = None if factors is None else matrix(factors, "factors", size, None)
 
     @property
     def value(self) -> dict[str, float]:
@@ -57,9 +57,23 @@ class Calibration:
         rows, cov = [self.names.index(name) for name in newer.names], self.cov.copy()
         cov[rows] = cov[:, rows] = 0.0
         cov[np.ix_(rows, rows)] = newer.cov
-        return Calibration(newer.version, self.value | newer.value, cov, newer.status)
+        whole = len(rows) == len(self.names)
+        factors = newer.factors[np.argsort(rows)] if whole and newer.factors is not None else None
+        return Calibration(newer.version, self.value | newer.value, cov, newer.status, factors)
 
     def __repr__(self) -> str:
         std = self.std
         values = ", ".join(f"{name}={x:.6g}±{std[name]:.2g}" for name, x in self.value.items())
         return f"Calibration(version={self.version}, {values}, status={self.status!r})"
+
+
+def matrix(values: Any, name: str, *shape: int | None) -> Floats:
+    """`values` as finite numbers in a shape, of which None is any length; or `Refused`."""
+    try:
+        array = np.array(values, dtype=float)
+        fits = all(size in (None, given) for size, given in zip(shape, array.shape, strict=True))
+        if fits and (np.abs(array) < LARGEST).all():
+            return array
+    except (TypeError, ValueError):
+        pass
+    raise Refused("not_a_number", f"{name!r} must be finite numbers in the shape {shape}")

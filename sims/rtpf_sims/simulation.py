@@ -97,11 +97,11 @@ class Simulation:
         return {c: float(scripted[c]) for c in source.channels if c in scripted}
 
     def _reading(self, name: str, t: float, scripted: Mapping[str, float]) -> dict[str, float]:
-        sensor, dt = self.model.sensors[name], t - self._timeline.t
+        sensor = self.model.sensors[name]
         assert isinstance(sensor, Sensor)
         self._move(*self._timeline.reach(self.model, t))
         fields = {**scripted, **dict.fromkeys(sensor.channels, 0.0)}
-        step = sensor.read(fields, t, dt, self._timeline.inputs, self.parameters[name]).step
+        step = sensor.read(fields, t, self._timeline.inputs, self.parameters[name]).step
         values = self.model.expect(sensor, self._state, step) + self._draw(sensor.noise)
         channels = zip(sensor.channels, wrapped(values[:, 0], sensor.angles).tolist(), strict=True)
         return {**dict(channels), **step.c._asdict()}
