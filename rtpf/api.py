@@ -10,15 +10,32 @@ from rtpf.filter import ParticleFilter
 from rtpf.grid import Grid
 from rtpf.model import Model, State
 from rtpf.motion import Input, Motion, Transition
-from rtpf.rules import KLD, EffectiveSize, Fixed, Gradual, Rule, UntilDeadline
+from rtpf.rules import (
+    KLD,
+    AsymptoticNormal,
+    CorrectedKLD,
+    DensityQuality,
+    EffectiveSize,
+    Entropy,
+    Fixed,
+    Gradual,
+    LikelihoodSum,
+    Localisation,
+    Rule,
+    UntilDeadline,
+)
 from rtpf.sensors import Likelihood, Sensor
 
 __all__ = [
     "KLD",
+    "AsymptoticNormal",
     "Calibration",
     "Calibrator",
+    "CorrectedKLD",
     "Custom",
+    "DensityQuality",
     "EffectiveSize",
+    "Entropy",
     "Estimate",
     "Fixed",
     "Gamma",
@@ -28,6 +45,8 @@ __all__ = [
     "Health",
     "Input",
     "Likelihood",
+    "LikelihoodSum",
+    "Localisation",
     "Mixture",
     "Model",
     "ModelError",

@@ -1,0 +1,132 @@
+"""Stopping when the weighted particles stand well for the whole posterior density."""
+
+from __future__ import annotations
+
+import copy
+import math
+from statistics import NormalDist
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rtpf.arrays import Floats
+from rtpf.functions import Step
+from rtpf.legs import Shift
+from rtpf.rules.base import Rule
+from rtpf.rules.checks import positive, probability
+from rtpf.rules.readings import log_likelihoods
+from rtpf.transition_density import NoiseDensity, Terms, TransitionDensity, transition_density
+
+if TYPE_CHECKING:
+    from rtpf.model import Model
+    from rtpf.update import Update
+
+_BLOCK = 2048  # particles at a time, as each has a term for every ancestor
+_NEGLIGIBLE = 20  # nats below the heaviest particle
+
+
+class DensityQuality(Rule):
+    """The cloud's inaccuracy within `gap` nats of the entropy (Straka and Šimandl 2008).
+
+    The inaccuracy is the weighted mean of the particles' surprise, -log posterior density, and
+    the promise holds with probability `confidence`. The predicted density is a mixture over the
+    whole previous cloud. A particle's own ancestor and `ancestors` others stand in for it, which
+    can change the number of particles but never their weights.
+    """
+
+    least = 2  # one particle shows no scatter
+    _model: Model
+    _prior: NoiseDensity
+    _transition: TransitionDensity
+    _terms: Terms | None
+    _sums: _SurpriseSums
+
+    def __init__(self, gap: float = 0.2, confidence: float = 0.98, ancestors: int = 16) -> None:
+        if not (1 <= ancestors <= 4096 and ancestors == int(ancestors)):
+            raise ValueError(f"ancestors must be a whole number from 1 to 4096, not {ancestors}")
+        self.gap, self.ancestors = positive("gap", gap), int(ancestors)
+        self.confidence = probability("confidence", confidence)
+        self._deviations = -NormalDist().inv_cdf((1 - confidence) / 2)
+
+    def bind(self, model: Model, n_max: int) -> Rule:
+        bound = copy.copy(self)
+        try:
+            bound._transition = transition_density(model)
+            bound._model, bound._prior = model, NoiseDensity(model.prior, "the prior")
+        except ValueError as error:
+            raise ValueError(f"DensityQuality needs the model's densities, but {error}") from None
+        return bound
+
+    def needed(self, update: Update) -> float:
+        cloud = update.cloud
+        if not update.checked:
+            self._sums, self._terms = _SurpriseSums(), None
+            # The ancestors of the first particles are a fair sample of them all.
+            if cloud.legs and isinstance(step := cloud.legs[-1], Step):
+                self._terms = self._transition.terms(update.parents(0, self.ancestors), step)
+        for start in range(update.checked, update.n, _BLOCK):
+            self._add(update, start, min(start + _BLOCK, update.n))
+        if not update.ess:
+            return math.inf
+        # Geary and Hinkley's approximation for a ratio of two means.
+        covariance, variance = self._sums.errors()
+        spread = 1 / update.ess + (2 * abs(covariance) + variance / self.gap) / self.gap
+        return max(self._deviations**2 * (update.n * spread - 1), self.least)
+
+    def _add(self, update: Update, start: int, stop: int) -> None:
+        cloud = update.cloud
+        log_weights = cloud.log_weights[start:stop]
+        kept = np.flatnonzero(log_weights > log_weights.max(initial=self._sums.peak) - _NEGLIGIBLE)
+        if not kept.size:
+            return
+        states = cloud.particles[:, start:stop].take(kept, axis=1)
+        if self._terms:
+            parents = update.parents(start, stop).take(kept, axis=1)
+            predicted = _log_sums(self._terms(states, parents))
+        elif cloud.origin is None:
+            shift = sum(leg.offset[:, None] for leg in cloud.legs if isinstance(leg, Shift))
+            predicted = self._prior.log_density(states - shift)
+        else:
+            predicted = np.zeros(kept.size)
+        # Rounding can put a particle outside a bounded noise, and a step may have no noise at all.
+        if not (known := np.isfinite(predicted)).all():
+            predicted[~known] = predicted[known].min() if known.any() else 0.0
+        surprise = -predicted - log_likelihoods(self._model, cloud.readings, states)
+        self._sums.add(surprise, log_weights[kept])
+
+
+def _log_sums(terms: Floats) -> Floats:
+    """log(sum(exp)) down each column."""
+    with np.errstate(invalid="ignore"):
+        largest = terms.max(axis=0)
+        terms -= largest
+        # Subnormal results are slow, and add nothing.
+        np.exp(np.maximum(terms, -100.0, out=terms), out=terms)
+        return np.asarray(largest + np.log(terms.sum(axis=0)))
+
+
+class _SurpriseSums:
+    """Running sums of u, ut, u², u²t and u²t², for weights u = exp(log weight - peak)."""
+
+    def __init__(self) -> None:
+        self.peak, self._reference = -math.inf, 0.0
+        self._light, self._heavy = np.zeros(2), np.zeros(3)
+
+    def add(self, surprise: Floats, log_weights: Floats) -> None:
+        heaviest = log_weights.argmax()
+        peak = max(float(log_weights[heaviest]), self.peak)
+        if peak - self.peak > _NEGLIGIBLE:  # nothing so far counts, so begin from a better value
+            self.peak, self._reference = -math.inf, surprise[heaviest]
+        fade, self.peak = math.exp(self.peak - peak), peak
+        weights = np.exp(log_weights - peak)
+        weighted = weights * (surprise - self._reference)
+        squares = weights @ weights, weights @ weighted, weighted @ weighted
+        self._light = fade * self._light + (weights.sum(), weighted.sum())
+        self._heavy = fade * fade * self._heavy + squares
+
+    def errors(self) -> tuple[float, float]:
+        """The mean surprise's Monte Carlo covariance with the total weight, and its variance."""
+        (total, first), (squares, cross, second) = self._light.tolist(), self._heavy.tolist()
+        mean = first / total
+        variance = max(second - 2 * mean * cross + mean * mean * squares, 0.0)
+        return (cross - mean * squares) / total**2, variance / total**2

@@ -1,0 +1,91 @@
+"""Stopping when the posterior's volume is filled to a given density."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rtpf.arrays import Floats, Indices
+from rtpf.cloud import Cloud, wrapped
+from rtpf.rules.base import Rule
+from rtpf.rules.checks import positive, state_rows
+from rtpf.rules.effective_size import TRUSTED, size_for
+
+if TYPE_CHECKING:
+    from rtpf.model import Model
+    from rtpf.update import Update
+
+_POINTS = 128  # in the kernel density estimate
+_SHARES = (np.arange(_POINTS) + 0.5) / _POINTS
+
+
+class Entropy(Rule):
+    """An effective size of `density` * exp(the posterior's entropy) (Lanz 2007).
+
+    `density` is in particles per unit volume of `states`, by default all of them. The entropy is
+    a kernel density estimate. With `gaussian` it is that of a Gaussian with the cloud's
+    covariance: an upper bound, which is quicker but wasteful if the modes lie apart.
+    """
+
+    least = TRUSTED
+    _rows: Indices
+    _target: float
+
+    def __init__(
+        self, density: float, states: Iterable[str] | None = None, gaussian: bool = False
+    ) -> None:
+        self.density, self.gaussian = positive("density", density), gaussian
+        self.states = [states] if isinstance(states, str) else list(dict.fromkeys(states or ()))
+
+    def bind(self, model: Model, n_max: int) -> Rule:
+        bound = copy.copy(self)
+        bound._rows = np.array(state_rows("Entropy states", self.states or model.names, model))
+        return bound
+
+    def needed(self, update: Update) -> float:
+        if not update.checked:
+            self._target = TRUSTED
+        # The kernel estimate passes over the whole cloud, so it waits until its last goal is met.
+        if update.n >= size_for(update, TRUSTED if self.gaussian else self._target):
+            volume = math.exp(min(self._entropy(update.cloud), 700))
+            self._target = max(self.density * volume, TRUSTED)
+        return size_for(update, self._target)
+
+    def _entropy(self, cloud: Cloud) -> float:
+        summary, rows = cloud.summary(), self._rows
+        cov = summary[2 + rows[:, None], rows]
+        std = np.sqrt(cov.diagonal())
+        if not std.all():
+            return -math.inf
+        # Of the correlations, so that the test for a flat cloud does not depend on units.
+        spreads, axes = np.linalg.eigh(cov / std / std[:, None])
+        if spreads[0] < 1e-12:
+            return -math.inf
+        log_scale = float(np.log(std * np.sqrt(spreads)).sum())
+        if self.gaussian:
+            return log_scale + rows.size / 2 * math.log(2 * math.pi * math.e)
+        picked = np.searchsorted(np.cumsum(cloud.weights()), _SHARES)
+        gaps = cloud.particles[rows[:, None], picked] - summary[0, rows, None]
+        whitener = axes.T / std / np.sqrt(spreads)[:, None]
+        return log_scale + _kernel_entropy(whitener @ wrapped(gaps, cloud.angles[rows]))
+
+
+def _kernel_entropy(points: Floats) -> float:
+    """The mean of -log density over whitened points, each left out together with its copies."""
+    dimensions, count = points.shape
+    variance = (4 / (count * (dimensions + 2))) ** (2 / (dimensions + 4))  # Silverman's rule
+    squares = np.zeros((count, count))
+    for row in points:
+        squares += np.subtract.outer(row, row) ** 2
+    copies = squares == 0
+    if copies.all():
+        return -math.inf
+    squares[copies] = math.inf
+    nearest = squares.min(axis=1)  # taken out, or a lone point's density would underflow
+    terms = np.exp((nearest[:, None] - squares) / (2 * variance))
+    logs = np.log(terms.sum(axis=1) / (count - copies.sum(axis=1))) - nearest / (2 * variance)
+    return float(dimensions / 2 * math.log(2 * math.pi * variance) - logs.mean())
