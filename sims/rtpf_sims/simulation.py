@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rtpf import Model, ModelError, Refused, Sensor
+from rtpf.bounds import Event
 from rtpf.cloud import wrapped
 from rtpf.functions import Step, UserFunction
 from rtpf.timeline import Timeline
@@ -59,6 +60,7 @@ class Simulation:
             drawn = sensor.parameter_type._make(self._draw(sensor.prior)[:, 0].tolist())
             self.parameters[name] = drawn._replace(**given)
         self._timeline = Timeline.begin(model)
+        self._events: list[Event] = []  # of the present instant
 
     def _draw(self, noise: Any) -> Any:
         values = np.empty((len(noise.names), 1))
@@ -72,6 +74,7 @@ class Simulation:
     def _move(self, timeline: Timeline, legs: tuple[Step, ...]) -> None:
         self._timeline = timeline
         for leg in legs:
+            self._events.append(Event(None, leg, self._state[:, 0]))
             self._state = self.model.move(self._state, self._draw(self.model.motion.noise), leg)
             self.model.transition.check_finite(self._state)
 
@@ -81,6 +84,7 @@ class Simulation:
         for t, group in itertools.groupby(due, key=lambda tick: tick[0]):
             if t > duration:
                 return
+            self._events = []
             scripted = self._script(t, self._truth()) if self._script else {}
             for _, index in group:
                 topic, name, _ = self._sources[index]
@@ -90,6 +94,12 @@ class Simulation:
                 except Refused as error:
                     raise ModelError(f"the simulator's script, for {topic}: {error}") from None
             yield "truth", {"t": t, **self._truth()}
+
+    def trajectory(self, duration: float) -> Iterator[Event]:
+        """The run that `messages` would give, in the form that `rtpf.bounds.Bounds` takes."""
+        for topic, _ in self.messages(duration):
+            if topic == "truth":
+                yield from self._events
 
     def _input(self, name: str, t: float, scripted: Mapping[str, float]) -> dict[str, float]:
         source = self.model.inputs[name]
@@ -102,6 +112,7 @@ class Simulation:
         self._move(*self._timeline.reach(self.model, t))
         fields = {**scripted, **dict.fromkeys(sensor.channels, 0.0)}
         step = sensor.read(fields, t, dt, self._timeline.inputs, self.parameters[name]).step
+        self._events.append(Event(name, step, self._state[:, 0]))
         values = self.model.expect(sensor, self._state, step) + self._draw(sensor.noise)
         channels = zip(sensor.channels, wrapped(values[:, 0], sensor.angles).tolist(), strict=True)
         return {**dict(channels), **step.c._asdict()}
