@@ -9,7 +9,7 @@ import numpy as np
 
 from rtpf.arrays import Floats
 from rtpf.distributions import Gaussian, Uniform
-from rtpf.functions import read_only_rows
+from rtpf.functions import Step, read_only_rows
 from rtpf.model import Model
 from rtpf.noise import Noise
 
@@ -31,7 +31,7 @@ class Chunk:
     """
 
     root: Floats
-    memo: dict[int, Any]
+    memo: dict[Step, Any]
 
     def __init__(self, model: Model, pool: Chunks, size: int) -> None:
         def rows(index: int, count: int) -> Floats:

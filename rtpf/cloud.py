@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rtpf.arrays import Flags, Floats, Table
+from rtpf.functions import Step
 from rtpf.kernels import resampling, sums
 from rtpf.legs import Legs
 from rtpf.sensors import Reading
@@ -84,7 +85,7 @@ class Cloud:
         self.readings, self.key = readings, key
         self.n, self.ess, self.log_mean, self._tabulated = 0, 0.0, -math.inf, False
         self.tilt: Tilt | None = None
-        self.memo: dict[int, Any] = {}
+        self.memo: dict[Step, Any] = {}
         self._generation: Generation | None = None
 
     def append(self, states: Floats, log_weights: Floats) -> None:

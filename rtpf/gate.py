@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+import numpy as np
+
 from rtpf.cloud import Cloud
 from rtpf.estimate import Health
-from rtpf.innovation import compare, doubt_level
+from rtpf.innovation import compare
 from rtpf.legs import Legs
 from rtpf.model import Model
 from rtpf.prediction import Predictor
@@ -31,7 +33,7 @@ class Gate:
         self._model, self._predictor = model, predictor
         self.deviations = math.inf if deviations is None else deviations
         self.doubt = {
-            name: doubt_level(sensor, self.deviations) if isinstance(sensor, Sensor) else -math.inf
+            name: _doubt_level(sensor, self.deviations) if isinstance(sensor, Sensor) else -math.inf
             for name, sensor in model.sensors.items()
         }
         """By sensor, the log-likelihood below which the particles do not explain a reading."""
@@ -40,6 +42,16 @@ class Gate:
         assert isinstance(reading.sensor, Sensor)
         states = self._predictor.points(origin, legs)
         return compare(self._model, reading.sensor, reading, states, self.deviations)[2] > 1
+
+
+def _doubt_level(sensor: Sensor, gate: float) -> float:
+    """A reading likelier than this is explained by some of the particles, and is not gated."""
+    peaks = [
+        part.log_density(part.from_uniform(np.linspace(0.05, 0.95, 19))).max()
+        for part in sensor.noise.parts
+    ]
+    # Whichever channels a reading has, their peaks add up to no more than this.
+    return float(max(max(peaks), sum(p for p in peaks if p > 0)) - gate**2 / 2)
 
 
 def streaks_after(streaks: Mapping[str, int], sensor: str, fused: bool) -> Mapping[str, int]:

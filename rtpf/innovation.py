@@ -1,4 +1,4 @@
-"""How a reading compares with its prediction, and the gate that rests on that."""
+"""How a reading compares with its prediction."""
 
 from __future__ import annotations
 
@@ -99,13 +99,3 @@ def noise_reach(noise: Distribution, gate: float) -> tuple[float, float]:
     """How far below and above its mean the noise reaches within the gate."""
     low, high = noise.interval(gate)
     return noise.moments[0] - low, high - noise.moments[0]
-
-
-def doubt_level(sensor: Sensor, gate: float) -> float:
-    """A reading likelier than this is explained by some of the particles, and is not gated."""
-    peaks = [
-        part.log_density(part.from_uniform(np.linspace(0.05, 0.95, 19))).max()
-        for part in sensor.noise.parts
-    ]
-    # Whichever channels a reading has, their peaks add up to no more than this.
-    return float(max(max(peaks), sum(p for p in peaks if p > 0)) - gate**2 / 2)

@@ -26,6 +26,7 @@ from rtpf.sensors import BaseSensor, Reading, Sensor
 from rtpf.stages import Stage, sensor_maps
 
 _WITNESSES = 8  # particles on which a Jacobian that should be shared is checked
+_REMEMBERED = 64
 
 
 class MarginalMover(Mover):
@@ -36,6 +37,7 @@ class MarginalMover(Mover):
         self.linear = _linear_rows(model, names)
         sampled = [row for row in range(len(model.names)) if row not in self.linear]
         self._order, self._sampled = sampled + self.linear, len(sampled)
+        self._slopes: dict[Step, Floats] = {}
         self._unorder = np.argsort(self._order)
         if curved := self.motion.curved(self.linear):
             raise _unfit(names, f"{model.transition.label} is not linear in them", model, curved)
@@ -144,14 +146,22 @@ class MarginalMover(Mover):
         if not self.shared:
             values, slopes = map.jacobian(points, step, rows)
             return values, use(slopes)
-        key = id(step)
-        if key not in chunk.memo:
+        if step not in chunk.memo:
+            chunk.memo[step] = use(self._shared_slopes(map, points, step, rows))
+        return map(points, step), chunk.memo[step]
+
+    def _shared_slopes(
+        self, map: Differentiable, points: Floats, step: Step, rows: list[int]
+    ) -> Floats:
+        """Remembered, since a leg is taken by the prediction and again by the update."""
+        if step not in self._slopes:
             slopes = map.jacobian(points[:, :_WITNESSES], step, rows)[1]
             if not _alike(slopes):
                 raise ModelError(f"{map.function.label} has stopped being linear in the same way")
-            # The step is kept too, so that its id is not given to another.
-            chunk.memo[key] = step, use(slopes[:, :, :1].copy())
-        return map(points, step), chunk.memo[key][1]
+            if len(self._slopes) >= _REMEMBERED:
+                del self._slopes[next(iter(self._slopes))]
+            self._slopes[step] = slopes[:, :, :1].copy()
+        return self._slopes[step]
 
 
 def _alike(slopes: Floats) -> bool:

@@ -64,10 +64,12 @@ class Sampler:
     def scatter(self, cloud: Cloud, state: Floats, legs: Legs, size: int) -> Floats:
         """Where copies of one state are after `legs`, (states, size)."""
         chunk = self._chunk(cloud, 0, size)
-        chunk.states.array[...], chunk.memo = state[:, None], {}
+        chunk.states.array[...] = state[:, None]
         if cloud.linear:
             chunk.root = cloud.linear.take(slice(0, 1))
-        self._move(chunk, legs, 0)
+        for done in range(len(legs)):
+            chunk.memo = {}  # a leg may be repeated, with another covariance each time
+            self._move(chunk, legs[: done + 1], done)
         return chunk.states.array
 
     def points(self, cloud: Cloud) -> Floats:

@@ -9,7 +9,8 @@ from linear import Kalman, Linear, four_dimensional, one_dimensional, walk
 from rtpf import EffectiveSize, Fixed, Gaussian, ModelError, ParticleFilter
 from rtpf.derivatives import Differentiable
 from rtpf.functions import UserFunction, record
-from rtpf.models import growth, radar
+from rtpf.models import beacons, growth, radar
+from rtpf_sims import terrain
 
 PROPOSALS = ["prior", "auxiliary", "linearised", "optimal", "adapted"]
 ONE = np.eye(1)
@@ -257,3 +258,32 @@ def test_f11_far_from_zero_in_space_and_time_is_as_accurate(settings):
     assert (near < 0.08).all()
     assert (far < 0.08).all()
     assert (far < 2 * near).all()
+
+
+def test_over_flat_ground_the_spread_grows_as_the_model_says():
+    model = terrain.model("flat")
+    pf = ParticleFilter(model, seed=1, n_max=20_000, marginalise=model.names[2:])
+    for t in range(0, 601, 5):
+        estimate = pf.update("radar", clearance=600, north=0, east=0, altitude=1200, t=t)
+    variance = 300**2 + 600**2 + 600 + 0.05**2 * 600**3 / 3
+    assert estimate.std["north_error"] == pytest.approx(variance**0.5, rel=0.03)
+    assert abs(estimate.state["north_error"]) < 0.05 * variance**0.5
+
+
+def test_f10_a_vehicle_that_stands_still_keeps_its_unknown_heading_and_a_true_spread():
+    rng, places = np.random.default_rng(1), np.array([[30, 0], [0, 40], [-20, -20]])
+    sensor = rtpf.Sensor(
+        lambda x, step: {"range": np.hypot(x.x - step.c.x, x.y - step.c.y)},
+        {"range": Gaussian(0, 0.5)},
+        context=["x", "y"],
+    )
+    parked = rtpf.Motion(lambda x, noise, step: x._asdict())
+    pf = ParticleFilter(rtpf.Model(beacons.model.state, parked, {"radio": sensor}), seed=1)
+    for t in range(1800):
+        x, y = places[t % 3]
+        estimate = pf.update("radio", range=rng.normal(np.hypot(x, y), 0.5), x=x, y=y, t=t / 3)
+    directions = places / np.linalg.norm(places, axis=1, keepdims=True)
+    std = np.sqrt(np.linalg.inv(600 * directions.T @ directions / 0.25).diagonal())
+    np.testing.assert_allclose(np.sqrt(estimate.cov.diagonal()[:2]), std, rtol=0.3)
+    assert (np.abs(estimate.mean[:2]) < 3 * std).all()
+    assert np.histogram(np.mod(pf.cloud.state["heading"], 2 * np.pi), 6)[0].min() > 20

@@ -148,7 +148,7 @@ def node(
     follow: Follow = None,
     supervised: Supervised = False,
 ) -> None:
-    from rtpf_launch.processes import run_consumer
+    from rtpf_launch.consumers import run_consumer
     from rtpf_launch.rig import load_rig
 
     loaded = load_rig(rig, _changes(changes, seed, particles, deadline))

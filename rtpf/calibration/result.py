@@ -54,6 +54,8 @@ class Calibration:
         skew = np.abs(correlation - correlation.T).max()
         if not (skew < 1e-6 and np.linalg.eigvalsh(correlation)[0] > -1e-6):
             raise Refused("out_of_range", "'cov' is not a covariance matrix")
+        if newer.names == self.names:
+            return newer
         rows, cov = [self.names.index(name) for name in newer.names], self.cov.copy()
         cov[rows] = cov[:, rows] = 0.0
         cov[np.ix_(rows, rows)] = newer.cov

@@ -1,0 +1,62 @@
+"""The commands that run one estimating node: `filter` and `calibrator`."""
+
+from collections.abc import Sequence
+
+from rtpf_launch.processes import Sockets, serve
+from rtpf_launch.rig import Rig
+from rtpf_nodes import endpoints
+from rtpf_nodes.errors import UsageError
+from rtpf_nodes.wire import Fields
+
+
+def run_consumer(
+    kind: str,
+    rig: Rig,
+    subscribe: Sequence[str],
+    publish: str | None,
+    follows: Sequence[str],
+    supervised: bool,
+) -> Fields:
+    """Run the "filter" or the "calibrator", and return its counters when it is stopped.
+
+    Endpoints that are not given come from the rig.
+    """
+    sources = [endpoints.checked(each) for each in subscribe or _rig_sources(rig, kind)]
+    publish = publish or getattr(rig, kind).publish
+    if not publish:
+        raise UsageError(f"give --publish, or {kind}.publish in the rig")
+    if not sources:
+        raise UsageError("give --subscribe, or the other nodes' endpoints in the rig")
+    if kind == "calibrator" and not rig.calibrator.sensors:
+        raise rig.error("calibrator.sensors", "names no sensor to calibrate")
+
+    async def work(sockets: Sockets) -> None:
+        # Bound before the slow imports, so that subscribers are in place for the first estimate.
+        publisher = sockets.publisher(publish, rig.insecure)
+
+        from rtpf_launch import assembly
+        from rtpf_nodes.calibrator_node import CalibratorNode
+        from rtpf_nodes.filter_node import FilterNode
+        from rtpf_nodes.node import Feed
+
+        model, feed = assembly.build_model(rig), Feed(sockets.subscriber(), sources, follows)
+        node: FilterNode | CalibratorNode
+        if kind == "filter":
+            filtering = assembly.build_filtering(rig, model, rig.filter.deadline)
+            node = FilterNode(filtering, publisher, feed, rig.filter.lag, rig.filter.horizon)
+        else:
+            node = CalibratorNode(assembly.build_calibrating(rig, model), publisher, feed)
+        try:
+            await node.run()
+        finally:
+            summary.update(node.summary())
+
+    summary: Fields = {}
+    serve(work, supervised)
+    return summary
+
+
+def _rig_sources(rig: Rig, kind: str) -> list[str]:
+    other = rig.calibrator if kind == "filter" else rig.filter
+    tables = (rig.source and getattr(rig, rig.source), other)
+    return rig.filter.subscribe + [table.publish for table in tables if table and table.publish]
