@@ -7,7 +7,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from link import filter_node
-from rtpf import EffectiveSize, Model, ParticleFilter
+from rtpf import KLD, EffectiveSize, Model, ParticleFilter
 from rtpf.models import growth, radar
 from rtpf_sims.simulation import Simulation
 
@@ -21,7 +21,7 @@ def readings(model: Model, steps: int) -> list[tuple[str, dict[str, float]]]:
 
 
 def from_python(model: Model, deadline: float) -> Iterator[tuple[float, int]]:
-    pf = ParticleFilter(model, EffectiveSize(1e12), seed=1, n_max=N_MAX)
+    pf = ParticleFilter(model, EffectiveSize(1e12) & KLD(), seed=1, n_max=N_MAX)
     pf.warm_up()
     for topic, fields in readings(model, STEPS[deadline]):
         began = time.perf_counter()
@@ -30,7 +30,7 @@ def from_python(model: Model, deadline: float) -> Iterator[tuple[float, int]]:
 
 
 def from_node(name: str, model: Model, deadline: float) -> Iterator[tuple[float, int]]:
-    settings = ["filter.rule.effective_size=1e12", f"filter.n_max={N_MAX}"]
+    settings = ["filter.rule={effective_size=1e12, kld=true}", f"filter.n_max={N_MAX}"]
     with filter_node(name, f"--deadline={deadline}", *(f"--set={s}" for s in settings)) as link:
         for topic, fields in readings(model, STEPS[deadline]):
             link.send(topic, fields)

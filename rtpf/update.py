@@ -34,7 +34,8 @@ class Update:
 
     stop: Stop | None = "predict"
     checked = 0
-    _needed, _checked_likelihood = math.inf, -math.inf
+    _needed = math.inf
+    _asked = 0, -math.inf  # n and the log-likelihood when the rule last had the chance to stop
     _sensor = ""
     _reading: Reading | None = None
     _deadline: float | None = None
@@ -121,6 +122,8 @@ class Update:
         self._log_likelihood = cloud.log_mean - (earlier.log_mean if earlier else 0.0)
         if cloud.n >= self._goal:
             self._ask_rule()
+        elif self._deadline is not None:
+            self._consult()  # as we go, or it would all be left for when time has run out
 
         if self._deadline is not None:
             engine.pacer.done()
@@ -141,13 +144,13 @@ class Update:
 
     def _ask_rule(self) -> None:
         engine, n = self._engine, self.cloud.n
-        checked, needed = self.checked, self._consult()
-        before, self._checked_likelihood = self._checked_likelihood, self._log_likelihood
+        needed, (asked, before) = self._consult(), self._asked
+        self._asked = n, self._log_likelihood
         if n >= needed:
             self.stop = "quality"
             # Sampling tends to stop just after a heavy particle, which inflates the likelihood.
             # A last chunk that is most of the sample was sized beforehand, and has no such luck.
-            if 2 * checked >= n and needed > engine.rule.least and before > -math.inf:
+            if 2 * asked >= n and needed > engine.rule.least and before > -math.inf:
                 self._log_likelihood = before
         elif n >= self._ceiling:
             self.stop = "max"
