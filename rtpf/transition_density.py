@@ -55,6 +55,7 @@ class NoiseDensity:
         self.root[rows], self._inverse = square, np.linalg.inv(square)
         self._log_volume = float(np.log(square.diagonal()).sum())
         self._parts = [noise.parts[row] for row in rows]
+        self.gaussian = all(isinstance(part, Gaussian) for part in self._parts)
         for row, part in zip(rows, self._parts, strict=True):
             try:
                 part.log_density(self.mean[row])
@@ -152,12 +153,15 @@ class _Affine:
         additive = self._additive and _alike(slopes)
         inverses, log_volumes = _inverted(slopes[:1] if additive else slopes)
 
+        if additive and self._noise.gaussian and not model.angles.any():
+            return self._gaussian_terms(centres, inverses[0], log_volumes[0], step)
+
         def terms(new: Floats, parents: Floats) -> Floats:
             d, n = new.shape
             gaps = np.empty((d, 1 + centres.shape[1], n))
             np.subtract(new[:, None], centres[:, :, None], out=gaps[:, 1:])
             if additive:
-                gaps[:, 0] = new - model.move(parents, self._noise.mean.repeat(n, axis=1), step)
+                gaps[:, 0] = new - self._centres(parents, step)
                 z = np.dot(inverses[0], wrapped(gaps, model.angles).reshape(d, -1))
                 return np.asarray(density(z).reshape(-1, n) - log_volumes[0])
             own_centres, own_slopes = self._linearised(parents, step)
@@ -169,6 +173,28 @@ class _Affine:
             logs = density(gaps.reshape(d, -1)).reshape(-1, n)
             logs[0] -= own_volumes
             logs[1:] -= log_volumes[:, None]
+            return logs
+
+        return terms
+
+    def _centres(self, states: Floats, step: Step) -> Floats:
+        return self._model.move(states, self._noise.mean.repeat(states.shape[1], axis=1), step)
+
+    def _gaussian_terms(
+        self, centres: Floats, inverse: Floats, log_volume: float, step: Step
+    ) -> Terms:
+        """The usual case. Expanding the squares makes all the pairs one matrix product."""
+        origin = centres[:, :1]  # near the cloud, so that the squares cancel little
+        shared = (inverse @ (centres - origin)).T
+        slopes = np.column_stack([shared, np.ones(len(shared)), -0.5 * (shared**2).sum(axis=1)])
+
+        def terms(new: Floats, parents: Floats) -> Floats:
+            density, (d, n) = self._noise.of_standardised, new.shape
+            logs, features = np.empty((1 + len(shared), n)), np.ones((d + 2, n))
+            logs[0] = density(np.dot(inverse, new - self._centres(parents, step))) - log_volume
+            np.dot(inverse, new - origin, out=features[:d])
+            features[d] = density(features[:d]) - log_volume
+            np.dot(slopes, features, out=logs[1:])
             return logs
 
         return terms

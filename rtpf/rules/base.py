@@ -58,3 +58,12 @@ class AnyOf(AllOf):
     """Met when one of the rules is."""
 
     _pick = min
+
+
+def unseen(update: Update) -> slice:
+    """The particles that a costly rule should look at now.
+
+    Past the deadline its answer only sets the reported quality, so a few more have to do.
+    """
+    stop = min(update.n, update.checked + 128) if update.stop == "deadline" else update.n
+    return slice(update.checked, stop)

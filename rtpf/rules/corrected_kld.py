@@ -10,6 +10,7 @@ import numpy as np
 
 from rtpf.arrays import Floats
 from rtpf.cloud import wrapped
+from rtpf.rules.base import unseen
 from rtpf.rules.effective_size import TRUSTED, size_for
 from rtpf.rules.kld import KLD
 
@@ -55,7 +56,7 @@ class CorrectedKLD(KLD):
     def _cells_with_weight(self, update: Update) -> int:
         if not update.checked:
             self._masses = _CellMasses(self._grid)
-        cloud, new = update.cloud, slice(update.checked, update.n)
+        cloud, new = update.cloud, unseen(update)
         self._masses.add(cloud.particles[:, new], cloud.log_weights[new])
         masses = self._masses.masses
         # A cell counts if it holds half of an effective particle.

@@ -12,7 +12,7 @@ import numpy as np
 from rtpf.arrays import Floats
 from rtpf.functions import Step
 from rtpf.legs import Shift
-from rtpf.rules.base import Rule
+from rtpf.rules.base import Rule, unseen
 from rtpf.rules.checks import positive, probability
 from rtpf.rules.readings import log_likelihoods
 from rtpf.transition_density import NoiseDensity, Terms, TransitionDensity, transition_density
@@ -58,20 +58,20 @@ class DensityQuality(Rule):
         return bound
 
     def needed(self, update: Update) -> float:
-        cloud = update.cloud
+        cloud, new = update.cloud, unseen(update)
         if not update.checked:
             self._sums, self._terms = _SurpriseSums(), None
             # The ancestors of the first particles are a fair sample of them all.
             if cloud.legs and isinstance(step := cloud.legs[-1], Step):
                 self._terms = self._transition.terms(update.parents(0, self.ancestors), step)
-        for start in range(update.checked, update.n, _BLOCK):
-            self._add(update, start, min(start + _BLOCK, update.n))
-        if not update.ess:
+        for start in range(new.start, new.stop, _BLOCK):
+            self._add(update, start, min(start + _BLOCK, new.stop))
+        if self._sums.peak == -math.inf:
             return math.inf
         # Geary and Hinkley's approximation for a ratio of two means.
-        covariance, variance = self._sums.errors()
-        spread = 1 / update.ess + (2 * abs(covariance) + variance / self.gap) / self.gap
-        return max(self._deviations**2 * (update.n * spread - 1), self.least)
+        of_weight, covariance, variance = self._sums.errors()
+        spread = of_weight + (2 * abs(covariance) + variance / self.gap) / self.gap
+        return max(self._deviations**2 * (new.stop * spread - 1), self.least)
 
     def _add(self, update: Update, start: int, stop: int) -> None:
         cloud = update.cloud
@@ -124,9 +124,9 @@ class _SurpriseSums:
         self._light = fade * self._light + (weights.sum(), weighted.sum())
         self._heavy = fade * fade * self._heavy + squares
 
-    def errors(self) -> tuple[float, float]:
-        """The mean surprise's Monte Carlo covariance with the total weight, and its variance."""
+    def errors(self) -> tuple[float, float, float]:
+        """1 / ESS, and the mean surprise's covariance with the total weight and its variance."""
         (total, first), (squares, cross, second) = self._light.tolist(), self._heavy.tolist()
         mean = first / total
         variance = max(second - 2 * mean * cross + mean * mean * squares, 0.0)
-        return (cross - mean * squares) / total**2, variance / total**2
+        return squares / total**2, (cross - mean * squares) / total**2, variance / total**2

@@ -34,6 +34,7 @@ class Entropy(Rule):
     least = TRUSTED
     _rows: Indices
     _target: float
+    _review: float
 
     def __init__(
         self, density: float, states: Iterable[str] | None = None, gaussian: bool = False
@@ -48,14 +49,21 @@ class Entropy(Rule):
 
     def needed(self, update: Update) -> float:
         if not update.checked:
-            self._target = TRUSTED
-        # The kernel estimate passes over the whole cloud, so it waits until its last goal is met.
-        if update.n >= size_for(update, TRUSTED if self.gaussian else self._target):
-            volume = math.exp(min(self._entropy(update.cloud), 700))
+            self._target = self._review = TRUSTED
+        # The kernel estimate passes over the whole cloud: it is made seldom, and never too late.
+        late = update.stop == "deadline"
+        due = update.n >= size_for(update, self._review)
+        if due and not (late and self._review > TRUSTED):
+            volume = math.exp(min(self._entropy(update.cloud, self.gaussian or late), 700))
             self._target = max(self.density * volume, TRUSTED)
+            if not self.gaussian:
+                # From few distinct points it is too high, and is soon made again. A sound one
+                # stands: trying until one is met would settle on the highest of them.
+                rough = update.ess < 2 * _POINTS
+                self._review = min(self._target, 3 * update.ess) if rough else math.inf
         return size_for(update, self._target)
 
-    def _entropy(self, cloud: Cloud) -> float:
+    def _entropy(self, cloud: Cloud, gaussian: bool) -> float:
         summary, rows = cloud.summary(), self._rows
         cov = summary[2 + rows[:, None], rows]
         std = np.sqrt(cov.diagonal())
@@ -66,7 +74,7 @@ class Entropy(Rule):
         if spreads[0] < 1e-12:
             return -math.inf
         log_scale = float(np.log(std * np.sqrt(spreads)).sum())
-        if self.gaussian:
+        if gaussian:
             return log_scale + rows.size / 2 * math.log(2 * math.pi * math.e)
         picked = np.searchsorted(np.cumsum(cloud.weights()), _SHARES)
         gaps = cloud.particles[rows[:, None], picked] - summary[0, rows, None]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rtpf.rules.base import Rule
+from rtpf.rules.base import Rule, unseen
 from rtpf.rules.checks import positive, probability
 from rtpf.rules.kld import chi_square
 from rtpf.rules.readings import DRAWS, NoiseLevels, log_likelihoods, log_stretch
@@ -47,14 +47,14 @@ class Localisation(Rule):
         return bound
 
     def needed(self, update: Update) -> float:
-        cloud, new = update.cloud, slice(update.checked, update.n)
+        cloud, new = update.cloud, unseen(update)
         if not update.checked:
             self._hits, self._edge = 0, self._lowest_inside(cloud.readings)
         if update.checked < update.n:
             fits = log_likelihoods(self._model, cloud.readings, cloud.particles[:, new])
             alive = cloud.log_weights[new] > -math.inf
             self._hits += int(np.count_nonzero((fits >= self._edge) & alive))
-        return update.n * self.least / self._hits if self._hits else math.inf
+        return new.stop * self.least / self._hits if self._hits else math.inf
 
     def _lowest_inside(self, readings: Sequence[Reading]) -> float:
         """The log-likelihood at the region's edge. A stretch lowers all levels alike."""
