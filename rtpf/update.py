@@ -22,6 +22,9 @@ from rtpf.sensors import BaseSensor, Reading
 from rtpf.timeline import Timeline
 
 MOST_READINGS = 64  # at one instant; further ones only reweight the particles there are
+# A chunk sized by the weights so far biases the likelihood by about 0.3 / (effective size) a step.
+# That is accepted for its speed only under a rule that needs at least this many particles.
+_MANY = 500
 
 
 class Update:
@@ -154,12 +157,17 @@ class Update:
                 self._log_likelihood = before
         elif n >= self._ceiling:
             self.stop = "max"
-        elif engine.n_delta:
-            self._goal = min(n + engine.n_delta, self._ceiling)
         else:
+            self._goal = min(n + (engine.n_delta or self._next_chunk(needed)), self._ceiling)
+
+    def _next_chunk(self, needed: float) -> int:
+        n = self.cloud.n
+        if self._engine.rule.least >= _MANY:
             # A little beyond the guess saves a chunk; a guess from few particles is not trusted.
             more = min(1.02 * needed - n, max(3 * n, 4096))
-            self._goal = min(n + math.ceil(more / GRANULE) * GRANULE, self._ceiling)
+        else:
+            more = n if needed > 4 * n else n / 4
+        return math.ceil(more / GRANULE) * GRANULE
 
     def estimate(self) -> Estimate:
         """The estimate from the chunks so far. One ended early has `stop` = "deadline"."""

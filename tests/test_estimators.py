@@ -92,6 +92,7 @@ def test_a_proposal_of_ones_own_for_a_motion_and_for_a_transition():
         (walk(), {"proposal": "best"}, "linearised"),
         (growth.model, {"marginalise": ["x"]}, "'motion' is not linear"),
         (radar.model, {"marginalise": ["x"]}, "'radar' is not linear"),
+        (radar.model, {"marginalise": ["vx"], "rule": rtpf.Localisation()}, "every state sampled"),
         (radar.model, {"marginalise": ["z"]}, "'z' is not one of"),
         (walk(noise=rtpf.StudentT(0, 1, 3)), {"marginalise": ["x"]}, "noise is not Gaussian"),
         (walk(rtpf.Uniform(0, 1)), {"marginalise": ["x"]}, "prior of 'x'"),

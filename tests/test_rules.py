@@ -192,10 +192,7 @@ def test_stopping_after_any_particle_leaves_the_likelihood_unbiased(rule):
     assert whole.mean() > 1.05  # the bias is there to be removed
 
 
-SIZED_BY_LUCK = pytest.mark.xfail(reason="chunks sized from the weights so far add 0.3% a step")
-
-
-@pytest.mark.parametrize("n_delta", [32, pytest.param(None, marks=SIZED_BY_LUCK)])
+@pytest.mark.parametrize("n_delta", [32, None])
 def test_stopping_after_a_chunk_leaves_a_records_likelihood_unbiased(n_delta):
     reported, _ = np.exp(trials.likelihood_errors(EffectiveSize(100), n_delta, 1200)).T
     assert_agrees(reported, 1)

@@ -22,6 +22,9 @@ class Rule(ABC):
     most: int = 100_000
     """The filter's `n_max`, unless it is given one."""
 
+    whole_states: bool = False
+    """Whether it takes each particle for a point, which a marginalised filter's are not."""
+
     def bind(self, model: Model, n_max: int) -> Rule:
         """The rule as one filter will use it. A rule that keeps state returns a copy."""
         return self
@@ -46,6 +49,7 @@ class AllOf(Rule):
         self.rules = rules
         self.least = self._pick(rule.least for rule in rules)
         self.most = max(rule.most for rule in rules)
+        self.whole_states = any(rule.whole_states for rule in rules)
 
     def bind(self, model: Model, n_max: int) -> Rule:
         return type(self)(*(rule.bind(model, n_max) for rule in self.rules))

@@ -34,6 +34,7 @@ class DensityQuality(Rule):
     can change the number of particles but never their weights.
     """
 
+    whole_states = True
     least = 2  # one particle shows no scatter
     _model: Model
     _prior: NoiseDensity

@@ -31,6 +31,7 @@ class Entropy(Rule):
     covariance: an upper bound, which is quicker but wasteful if the modes lie apart.
     """
 
+    whole_states = True
     least = TRUSTED
     _rows: Indices
     _target: float

@@ -27,6 +27,7 @@ class Localisation(Rule):
     Readings at one instant count as one reading with all of their channels.
     """
 
+    whole_states = True
     _model: Model
     _levels: dict[BaseSensor, NoiseLevels]
     _falls: dict[tuple[tuple[BaseSensor, tuple[int, ...]], ...], float]
