@@ -11,6 +11,17 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from rtpf_launch import study_commands
+from rtpf_launch.options import (
+    Changes,
+    Deadline,
+    Json,
+    Particles,
+    RigName,
+    Seed,
+    all_changes,
+    sets_deadline,
+)
 from rtpf_nodes.errors import NodeFailed, UsageError, printable
 
 app = typer.Typer(
@@ -21,19 +32,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-RigName = Annotated[
-    str, Argument(metavar="RIG", help="A TOML file, or growth, radar, beacons or terrain.")
-]
 Log = Annotated[Path, Argument(metavar="LOG", help="A measurement log in JSON Lines.")]
-Seed = Annotated[int | None, Option(help="Seeds the random numbers.")]
-Particles = Annotated[
-    int | None, Option(min=1, help="A fixed number, unless the deadline comes first.")
-]
-Deadline = Annotated[float | None, Option(help="Seconds from a message to its estimate.")]
-Changes = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the rig.")
-]
-Json = Annotated[bool, Option("--json", help="Print one JSON summary on standard output.")]
 Output = Annotated[Path | None, Option("--output", "-o", help="Write the estimates as CSV.")]
 Duration = Annotated[float | None, Option(help="Seconds to simulate, or to listen.")]
 Speed = Annotated[float | None, Option(min=0, help="Times real time; 0 is as fast as possible.")]
@@ -44,15 +43,6 @@ WaitFor = Annotated[
 ]
 Follow = Annotated[list[str] | None, Option(hidden=True)]
 Supervised = Annotated[bool, Option("--supervised", hidden=True)]
-
-
-def _changes(
-    changes: list[str] | None, seed: int | None, particles: int | None, deadline: float | None
-) -> list[str]:
-    fixed = particles and f"{{fixed = {particles}}}"
-    options = {"seed": seed, "filter.deadline": deadline}
-    options |= {"filter.rule": fixed, "filter.n_max": particles}  # type: ignore[dict-item]
-    return [*(changes or []), *(f"{k}={v}" for k, v in options.items() if v is not None)]
 
 
 @app.command()
@@ -94,7 +84,7 @@ def launch(
     """Start a rig's nodes and watch them, until its stream ends or Ctrl-C."""
     from rtpf_launch.rig import load_rig
 
-    changes = _changes(changes, seed, particles, deadline)
+    changes = all_changes(changes, seed, particles, deadline)
     if log:
         changes.append(f"player.log={json.dumps(str(log.resolve()), ensure_ascii=False)}")
     loaded = load_rig(rig, changes)
@@ -124,9 +114,9 @@ def run(
     """Run a log through the estimators, with no sockets and no deadline unless one is given."""
     from rtpf_launch.rig import load_rig
 
-    changes = _changes(changes, seed, particles, deadline)
+    changes = all_changes(changes, seed, particles, deadline)
     loaded = load_rig(rig, changes)
-    given = any(change.partition("=")[0].strip() == "filter.deadline" for change in changes)
+    given = sets_deadline(changes)
 
     from rtpf_launch import runs
 
@@ -151,7 +141,7 @@ def node(
     from rtpf_launch.processes import run_consumer
     from rtpf_launch.rig import load_rig
 
-    loaded = load_rig(rig, _changes(changes, seed, particles, deadline))
+    loaded = load_rig(rig, all_changes(changes, seed, particles, deadline))
     kind = str(context.info_name)
     summary = run_consumer(kind, loaded, subscribe or [], publish, follow or [], supervised)
     if as_json:
@@ -225,6 +215,10 @@ def init(folder: Annotated[Path, Argument(help="Created if need be.")] = Path())
     for file in files:
         shutil.copyfile(file, folder / file.name)
     print(f"Wrote model.py and rig.toml. Try: rtpf launch {folder / 'rig.toml'}")
+
+
+app.command()(study_commands.campaign)
+app.command()(study_commands.design)
 
 
 def main() -> None:

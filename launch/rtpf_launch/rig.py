@@ -59,6 +59,16 @@ class PlayerTable(_Table):
     publish: str | None = None
 
 
+class LostTable(_Table):
+    states: Annotated[list[str], Field(min_length=1)]
+    distance: Positive
+
+
+class CampaignTable(_Table):
+    duration: Positive | None = None
+    lost: LostTable | None = None
+
+
 class Rig(_Table):
     format: Literal[1] = 1
     model: str
@@ -69,6 +79,7 @@ class Rig(_Table):
     calibrator: CalibratorTable = CalibratorTable()
     simulator: SimulatorTable | None = None
     player: PlayerTable | None = None
+    campaign: CampaignTable = CampaignTable()
 
     _path: Path
 

@@ -1,0 +1,31 @@
+"""The options that several modules' commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+RigName = Annotated[
+    str, Argument(metavar="RIG", help="A TOML file, or growth, radar, beacons or terrain.")
+]
+Seed = Annotated[int | None, Option(help="Seeds the random numbers.")]
+Particles = Annotated[
+    int | None, Option(min=1, help="A fixed number, unless the deadline comes first.")
+]
+Deadline = Annotated[float | None, Option(help="Seconds from a message to its estimate.")]
+Changes = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the rig.")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON summary on standard output.")]
+
+
+def all_changes(
+    changes: list[str] | None, seed: int | None, particles: int | None, deadline: float | None
+) -> list[str]:
+    fixed = particles and f"{{fixed = {particles}}}"
+    options = {"seed": seed, "filter.deadline": deadline}
+    options |= {"filter.rule": fixed, "filter.n_max": particles}  # type: ignore[dict-item]
+    return [*(changes or []), *(f"{k}={v}" for k, v in options.items() if v is not None)]
+
+
+def sets_deadline(changes: list[str]) -> bool:
+    return any(change.partition("=")[0].strip() == "filter.deadline" for change in changes)

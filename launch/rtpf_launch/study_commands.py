@@ -1,0 +1,99 @@
+"""The options of `rtpf campaign` and `rtpf design`. Like `cli`, it imports late."""
+
+import json
+import sys
+from collections.abc import Iterable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from rtpf_launch.options import (
+    Changes,
+    Deadline,
+    Json,
+    Particles,
+    RigName,
+    Seed,
+    all_changes,
+    sets_deadline,
+)
+
+_MOST_RUNS = 1_000_000
+
+Duration = Annotated[float | None, Option(help="Seconds that each run simulates.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
+Workers = Annotated[
+    int | None, Option(min=1, max=1024, help="Local processes; by default one for each core.")
+]
+
+
+def campaign(
+    rig: RigName,
+    runs: Annotated[int, Option(min=1, max=_MOST_RUNS, help="How many to simulate.")] = 20,
+    duration: Duration = None,
+    seed: Seed = None,
+    particles: Particles = None,
+    deadline: Deadline = None,
+    changes: Changes = None,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="Write each step as CSV.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Score a rig's estimators over many simulated runs, with no deadline unless one is given."""
+    from rtpf_launch.rig import load_rig
+
+    changes = all_changes(changes, seed, particles, deadline) + _lasting(duration)
+    loaded = load_rig(rig, changes)
+    deadline = loaded.filter.deadline if sets_deadline(changes) else None
+
+    from rtpf_launch import studies, study_view
+
+    with redirect_stdout(sys.stderr):
+        summary = studies.campaign(loaded, runs, deadline, scheduler, workers, output)
+    _report([json.dumps(summary)] if as_json else study_view.campaign(loaded, summary))
+
+
+def design(
+    rig: RigName,
+    runs: Annotated[
+        int | None, Option(min=2, max=_MOST_RUNS, help="By default, fewer the longer they are.")
+    ] = None,
+    duration: Duration = None,
+    sizes: Annotated[
+        list[int] | None,
+        Option("--size", min=1, help="A candidate; may be repeated. By default 30 to 10,000."),
+    ] = None,
+    lag: Annotated[int, Option(min=0, metavar="STEPS", help="Design for smoothing.")] = 0,
+    horizon: Annotated[int, Option(min=0, metavar="STEPS", help="Design for prediction.")] = 0,
+    seed: Seed = None,
+    changes: Changes = None,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
+    """Choose a number of particles by the Cramér-Rao bound, and the deadline that it needs."""
+    from rtpf_launch.rig import load_rig
+
+    loaded = load_rig(rig, all_changes(changes, seed, None, None) + _lasting(duration))
+
+    from rtpf_launch import studies, study_view
+
+    with redirect_stdout(sys.stderr):
+        summary = studies.design(
+            loaded, runs, sizes or studies.SIZES, lag, horizon, scheduler, workers
+        )
+    _report([json.dumps(summary)] if as_json else study_view.design(loaded, summary))
+
+
+def _lasting(duration: float | None) -> list[str]:
+    return [] if duration is None else [f"campaign.duration={duration}"]
+
+
+def _report(parts: Iterable[Any]) -> None:
+    from rich import print as draw
+
+    for part in parts:
+        (print if isinstance(part, str) else draw)(part)
