@@ -221,6 +221,24 @@ app.command()(study_commands.campaign)
 app.command()(study_commands.design)
 
 
+@app.command()
+def examples(
+    example: Annotated[
+        str | None, Argument(metavar="[EXAMPLE]", help="1, 2, 2-rate or 2-scale; by default, all.")
+    ] = None,
+    runs: Annotated[int, Option(min=20, max=100_000, help="True runs of each system.")] = 2000,
+    seed: Annotated[int, Option(min=0, help="Seeds the random numbers.")] = 0,
+    workers: study_commands.Workers = None,
+    scheduler: study_commands.Scheduler = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="Write curves as CSV.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Reproduce the two examples of Straka 2008, beside the known figures."""
+    from rtpf_launch.examples import examples
+
+    examples(example, runs, seed, workers, scheduler, output, as_json)
+
+
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # also for a BLAS that is loaded later
     logging.basicConfig(format="rtpf %(name)s: %(message)s")
