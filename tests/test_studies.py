@@ -97,21 +97,22 @@ def assert_refused(done, cause):
 
 
 def test_a_campaign_finds_the_kalman_error_from_fresh_starts_and_with_no_deadline(bench, scalar):
-    summary = bench.summary("campaign", scalar, "--runs", 300, "--particles", 1000, "-o", "k.csv")
+    lost = 'campaign.lost={states=["x"], distance=0.4537}'  # one deviation of the exact filter
+    options = ["--runs", 300, "--particles", 1000, "--set", lost, "-o", "k.csv"]
+    summary = bench.summary("campaign", scalar, *options)
     # 6,000 nearly independent errors give a mean square to 1.8%.
     assert summary["rmse"]["x"] ** 2 == pytest.approx(0.2056, rel=0.06)
     assert summary["nees"] == pytest.approx(1, abs=0.08)
-    assert (summary["lost"], summary["mean_n"]) == (0, 1000)
+    assert summary["lost"] == pytest.approx(0.3173 * 300, abs=24)
+    assert summary["mean_n"] == 1000
     steps = list(csv.DictReader((bench.folder / "k.csv").read_text().splitlines()))
     assert list(steps[0]) == ["t", "x_rmse", "nees", "lost", "mean_n"]
     assert [float(step["t"]) for step in steps] == list(range(20))
     assert float(steps[0]["x_rmse"]) ** 2 == pytest.approx(0.2, rel=0.25)
 
 
-def test_lost_tracks_and_calibration_coverage_have_their_known_rates(bench, scalar):
-    lost = 'campaign.lost={states=["x"], distance=0.4537}'  # one deviation of the exact filter
-    options = ["--runs", 200, "--particles", 300, "--set", lost]
-    assert bench.summary("campaign", scalar, *options)["lost"] == pytest.approx(63.5, abs=20)
+def test_calibration_intervals_cover_freshly_drawn_parameters(bench, scalar):
+    options = ["--runs", 200, "--particles", 300]
     fitted = bench.summary("campaign", scalar, *options, *CALIBRATED)["calibration"]["s"]["k"]
     assert fitted["coverage"] == pytest.approx(0.95, abs=0.046)
     assert fitted["rmse"] == pytest.approx(fitted["std"], rel=0.2)
@@ -218,6 +219,7 @@ def test_results_do_not_depend_on_the_executor(bench, scalar, scheduler):
         (["campaign", "--set", 'campaign.lost={states=["z"], distance=1}'], "'z' is not one of"),
         (["campaign", "--duration", "inf"], "campaign.duration"),
         (["design", "--set", "options.edge=true", "--workers", 1], "no finite Fisher information"),
+        (["design", "--scheduler", "nonsense://"], "cannot reach the scheduler"),
         (["design", "--lag", 20], "a run has 20 steps"),
     ],
 )

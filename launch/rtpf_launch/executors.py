@@ -59,9 +59,12 @@ def _cluster(scheduler: str) -> Iterator[Executor]:
         from distributed import Client, KilledWorker
     except ImportError:
         raise UsageError('--scheduler needs the dask extra: pip install ".[dask]"') from None
+    # In two steps, since a client that fails to start must be closed, or it hangs at exit.
+    client = Client.__new__(Client)
     try:
-        client = Client(scheduler, timeout=5, set_as_default=False)
+        client.__init__(scheduler, timeout=5, set_as_default=False)
     except (OSError, ValueError) as error:
+        client.close()
         raise UsageError(f"cannot reach the scheduler {scheduler}: {error}") from None
     with client:
         if not client.nthreads():

@@ -57,6 +57,8 @@ def design(rig: Rig, summary: Fields) -> Iterator[str | Table]:
         yield "That choice is within the noise of the simulation; more --runs would settle it."
     step, deadline = summary["step_time"]["p99"], summary["deadline"]
     yield f"Here 99% of its steps take under {1e3 * step:.3g} ms: use --deadline {deadline:.3g}."
+    if step > 5 * (median := summary["step_time"]["median"]):
+        yield f"Half take under {1e3 * median:.3g} ms, so the computer may be busy."
     if rig.simulator and (gap := 1 / max(rig.simulator.rates.values())) < deadline:
         yield f"That is longer than the {gap:.3g} s between messages: the filter may fall behind."
 
