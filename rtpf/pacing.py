@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 GRANULE = 64  # chunk sizes that the filter chooses are multiples of this
 _SMALLEST = 32
-_KEPT_SHARE, _KEPT_SECONDS = 0.12, 60e-6  # left over for summarising, publishing and bad luck
+KEPT_SHARE, KEPT_SECONDS = 0.12, 60e-6  # left over for summarising, publishing and bad luck
 
 
 class Pacer:
@@ -21,7 +21,7 @@ class Pacer:
         self._work = 0
 
     def begin(self, arrived: float, deadline: float) -> None:
-        self._end = arrived + deadline * (1 - _KEPT_SHARE) - _KEPT_SECONDS
+        self._end = arrived + deadline * (1 - KEPT_SHARE) - KEPT_SECONDS
 
     def fit(self, size: int, stages: int, first: bool) -> int:
         """How many of `size` particles to draw now. Zero ends the step; the first is never zero."""

@@ -71,7 +71,9 @@ def renew(
         return (0.0, 0, min(8 * rest, _LONGEST_REST), known), ()
     # Sampling has moved the mean by about this much, and no noise will come to cover that up.
     blunder = _MARGIN * (copied / cloud.n + 1 / cloud.ess)
-    owed = capped(cov * blunder, np.where(widest > 0, np.inf, 0.0))
+    # Only up to the prior's width, or too few particles would drive the cloud apart without end.
+    room = np.sqrt(np.maximum(model.prior.std**2 - cov.diagonal(), 0.0))
+    owed = capped(cov * blunder, room * (widest > 0))
     kernel, extra = (_unsupplied(each, known[0] * span) for each in (wanted, owed))
     white = whitener(cov)
     half = 0.5 * white @ kernel

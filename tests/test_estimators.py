@@ -288,3 +288,12 @@ def test_f10_a_vehicle_that_stands_still_keeps_its_unknown_heading_and_a_true_sp
     np.testing.assert_allclose(np.sqrt(estimate.cov.diagonal()[:2]), std, rtol=0.3)
     assert (np.abs(estimate.mean[:2]) < 3 * std).all()
     assert np.histogram(np.mod(pf.cloud.state["heading"], 2 * np.pi), 6)[0].min() > 20
+
+
+def test_far_too_few_particles_do_not_drive_an_unseen_state_apart():
+    state = dict.fromkeys(["x", "unseen"], rtpf.State(Gaussian(0, 1)))
+    motion = rtpf.Motion(lambda x, e, step: x._asdict() | {"x": e.w}, {"w": Gaussian(0, 1)})
+    pf = ParticleFilter(
+        rtpf.Model(state, motion, walk(noise=Gaussian(0, 0.01)).sensors), Fixed(30), seed=1
+    )
+    assert max(pf.update("s", y=0, t=t).std["unseen"] for t in range(500)) < 10

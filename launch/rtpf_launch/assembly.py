@@ -130,14 +130,14 @@ def _find(rig: Rig, key: str, reference: str) -> Any:
     if source.endswith(".py") and not path.is_file():
         raise rig.error(key, f"there is no file {path}")
     with _blame(rig, f"{key}: {source}"):
-        names = _run(path) if source.endswith(".py") else vars(importlib.import_module(source))
+        names = run_file(path) if source.endswith(".py") else vars(importlib.import_module(source))
     if name not in names:
         raise rig.error(key, f"{source} defines no {name!r}")
     return names[name]
 
 
 @cache
-def _run(path: Path) -> dict[str, Any]:
+def run_file(path: Path) -> dict[str, Any]:
     sys.path.append(str(path.parent))  # so that a model can import the files beside it
     return runpy.run_path(str(path))
 

@@ -121,5 +121,5 @@ def _timing(step_times: Iterable[float]) -> Fields:
     median, high = np.percentile(times, [50, _PERCENTILE]).tolist()
     return {
         "step_time": {"median": median, f"p{_PERCENTILE}": high, "steps": len(times)},
-        "deadline": (high + pacing._KEPT_SECONDS) / (1 - pacing._KEPT_SHARE),
+        "deadline": (high + pacing.KEPT_SECONDS) / (1 - pacing.KEPT_SHARE),
     }

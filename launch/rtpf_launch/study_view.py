@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.table import Table
 
 from rtpf_launch.rig import Rig
-from rtpf_launch.view import _table
+from rtpf_launch.view import text_table
 from rtpf_nodes.wire import Fields
 from rtpf_sims.campaign import LOST_DEVIATIONS
 from rtpf_sims.design import TOLERANCE
@@ -21,7 +21,7 @@ def campaign(rig: Rig, summary: Fields) -> Iterator[str | Table]:
     header = [f"{part}, {group}" for group in groups for part in parts]
     columns = [each[key] for each in groups.values() for key in parts.values()]
     rows = [[name, *(f"{each[name]:.3g}" for each in columns)] for name in summary["rmse"]]
-    yield _table(["state", *header], rows)
+    yield text_table(["state", *header], rows)
     nees = ", ".join(f"{each['nees']:.3g} ({group})" for group, each in groups.items())
     yield f"\nNEES: {nees}. Honest deviations give about {len(rows)}."
     if fitted := [
@@ -30,7 +30,7 @@ def campaign(rig: Rig, summary: Fields) -> Iterator[str | Table]:
         for name, each in parameters.items()
     ]:
         yield ""
-        yield _table(("calibration", "RMSE", "std", "in the 95% interval"), fitted)
+        yield text_table(("calibration", "RMSE", "std", "in the 95% interval"), fitted)
 
 
 def design(rig: Rig, summary: Fields) -> Iterator[str | Table]:
@@ -40,11 +40,11 @@ def design(rig: Rig, summary: Fields) -> Iterator[str | Table]:
     yield f"V is how far the squared error of {task} is from the Cramér-Rao bound, in bounds.\n"
     line = "{n}|{distance:.4g}|{excess:.3g} ± {excess_std:.2g}|{lost}"
     rows = [line.format_map(each).split("|") for each in candidates]
-    yield _table(("N", "V", "over the largest's", "lost"), rows)
+    yield text_table(("N", "V", "over the largest's", "lost"), rows)
     yield ""
     rmse = next(each["rmse"] for each in candidates if each["n"] == n)
     rows = [[name, f"{rmse[name]:.3g}", f"{std:.3g}"] for name, std in summary["bound"].items()]
-    yield _table(("state", f"RMSE with {n}", "bound"), rows)
+    yield text_table(("state", f"RMSE with {n}", "bound"), rows)
     yield ""
     if lost := candidates[-1]["lost"]:
         fate = "; V leaves those out" if summary["left_out"] else ""

@@ -159,7 +159,7 @@ def _instants(messages: Iterable[Message]) -> Iterator[float]:
 @lru_cache(maxsize=1)
 def _model(trials: Trials) -> Model:
     # A cluster's workers outlive a study, and the model's file may be edited before the next.
-    assembly._run.cache_clear()
+    assembly.run_file.cache_clear()
     return assembly.build_model(trials.rig)
 
 

@@ -51,13 +51,13 @@ def report(results: Results, units: Mapping[str, str]) -> list[Table | Text]:
         for name in results.names
     ]
     header = ("state", "estimate", "std", "error" if results.error else "", "unit")
-    parts: list[Table | Text] = [Text(), _headline(estimate), _table(header, rows)]
+    parts: list[Table | Text] = [Text(), _headline(estimate), text_table(header, rows)]
     if fitted := [
         (f"{sensor}.{name}", f"{value:.6g}", f"{each['std'][name]:.2g}", each["status"])
         for sensor, each in results.calibrations.items()
         for name, value in each["value"].items()
     ]:
-        parts += [Text(), _table(("calibration", "value", "std", "status"), fitted)]
+        parts += [Text(), text_table(("calibration", "value", "std", "status"), fitted)]
     return parts
 
 
@@ -88,10 +88,10 @@ def _nodes(supervisor: Supervisor) -> Table:
         for name, node in supervisor.nodes.items()
         for status in [supervisor.statuses.get(name, {})]
     ]
-    return _table(("node", "publishes on", "state", "messages"), rows)
+    return text_table(("node", "publishes on", "state", "messages"), rows)
 
 
-def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> Table:
+def text_table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> Table:
     table = Table(*header, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
