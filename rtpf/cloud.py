@@ -20,6 +20,7 @@ from rtpf.spread import Spread
 _DEGENERATE = 5
 # Above this share of effective particles, resampling would add more noise than it removes.
 EVEN = 0.8
+_UNIFORM = math.pi**2 / 3  # the variance of an unknown angle
 
 
 @dataclass(frozen=True)
@@ -101,14 +102,21 @@ class Cloud:
         )
         self.n += len(log_weights)
 
-    def summary(self) -> Floats:
-        """Rows: the mean, its Monte Carlo error, then the covariance."""
+    def summary(self, whole: bool = True) -> Floats:
+        """Rows: the mean, its Monte Carlo error, then the covariance.
+
+        Unless `whole`, that is of the particles alone, without their Kalman covariances.
+        """
         out = np.empty(self._summary_shape)
         sums.summarise(self._all_sums, self.angles, out)
         if self.ess < _DEGENERATE < self.n:
             out[2:] += self._neighbourhood(out[0]) * (1 / self.ess - 1 / _DEGENERATE)
-        if self.linear:
+        if self.linear and whole:
             out[2:] += self.linear.mean_cov(self.weights)
+            for row in np.flatnonzero(self.angles):
+                shrink = math.sqrt(_UNIFORM / max(out[2 + row, row], _UNIFORM))
+                out[2 + row] *= shrink
+                out[2:, row] *= shrink
         return out
 
     def _neighbourhood(self, mean: Floats) -> Floats:
@@ -151,12 +159,14 @@ class Cloud:
             resampling.inherit(self.log_weights, self.log_mean, ancestors, log_weights)
 
     def history(self, lag: int) -> tuple[Generation, ...]:
-        """The last `lag` generations, ending with a copy of this one."""
+        """The last generations that had readings, ending with a copy of this one if it did."""
+        if not self.readings:
+            return self.past
         if self._generation is None:
             assert self.parents is not None
             particles, parents = self.particles[:, : self.n].copy(), self.parents[: self.n].copy()
             self._generation = Generation(self.t, particles, parents)
-        return (*self.past, self._generation)[-lag:]
+        return (*self.past, self._generation)[-lag - 1 :]
 
     def weights(self) -> Floats:
         weights = np.exp(self.log_weights[: self.n] - self._all_sums[sums.PEAK])

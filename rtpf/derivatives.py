@@ -52,7 +52,7 @@ class Differentiable:
         scale: Floats,
         angles: Flags | list[bool],
     ) -> None:
-        self.function, self._scale, self._angles = function, scale, angles
+        self.function, self.scale, self._angles = function, scale, angles
         ends = np.cumsum([len(kind._fields) for kind in kinds]).tolist()
         self._parts = list(zip(kinds, map(slice, [0, *ends], ends), strict=False))
         self.traceable = True
@@ -69,7 +69,7 @@ class Differentiable:
             result = self._traced(points, step, rows) if self.traceable else None
             if result is None:
                 result = _differences(
-                    lambda columns: self(columns, step), points, rows, self._scale, self._angles
+                    lambda columns: self(columns, step), points, rows, self.scale, self._angles
                 )
                 self.traceable = False  # only now, as the function itself might have been at fault
         values, slopes = map(np.ascontiguousarray, result)
@@ -86,7 +86,7 @@ class Differentiable:
             result = self.function(*(k._make(arguments[part]) for k, part in self._parts), step)
             outputs = [result[name] for name in self.function.outputs]
             partials = [getattr(output, "partials", {}) for output in outputs]
-            varies = any(type(p) is np.ndarray for each in partials for p in each.values())
+            varies = any(getattr(p, "ndim", 0) for each in partials for p in each.values())
             values = np.empty((len(outputs), points.shape[1]))
             slopes = np.zeros((len(outputs), len(rows), points.shape[1] if varies else 1))
             for index, output in enumerate(outputs):
@@ -103,10 +103,10 @@ def curved_outputs(
 ) -> list[int]:
     """The outputs that are not affine in `rows` taken together, by second differences."""
     shift = np.zeros_like(points)
-    # Irregular, so that no symmetry of the function hides its curvature.
+    # Irregular and off centre, so that no symmetry of the function hides its curvature.
     pattern = 2 * np.sin(np.arange(len(rows) * points.shape[1]) ** 2 + 1.0)
     shift[rows] = np.where(scale > 0, scale, 1.0)[rows, None] * pattern.reshape(len(rows), -1)
     with np.errstate(all="ignore"):
-        low, middle, high = (function(points + times * shift) for times in (-1, 0, 1))
+        low, middle, high = (function(points + times * shift) for times in (-0.7, 0.3, 1.3))
         allowed = 1e-9 * np.abs(high - low).max(axis=1) + 1e-14 * np.abs(middle).max(axis=1)
         return list(np.flatnonzero(~(np.abs(low - 2 * middle + high).max(axis=1) <= allowed)))

@@ -43,7 +43,9 @@ class Engine:
         clock: Callable[[], float],
     ) -> None:
         if marginalise and rule.whole_states:
-            raise ValueError("this rule needs every state sampled, and some are marginalised")
+            raise ValueError("Entropy, Localisation and DensityQuality need every state sampled")
+        if lag and set(marginalise) >= set(model.names):
+            raise ValueError("only sampled states are smoothed, and all are marginalised")
         self.model, self.rule, self.clock = model, rule.bind(model, n_max), clock
         self.n_delta, self.n_max, self._regularise = n_delta, n_max, regularise
         self.first_goal = min(n_min if n_delta else max(n_min, rule.least), n_max)

@@ -19,7 +19,7 @@ from rtpf.innovation import Innovation
 from rtpf.model import Model
 from rtpf.outlook import forecast, smoothed
 from rtpf.proposals import Guide
-from rtpf.rules import Rule, default_rule
+from rtpf.rules import Fixed, Rule, default_rule
 from rtpf.update import Update
 from rtpf.warmup import warm_up
 
@@ -32,6 +32,7 @@ class Snapshot:
     """A filter's state in memory, for `ParticleFilter.restore`."""
 
     model: Model
+    layout: tuple[frozenset[str], int]
     seed: int
     belief: Belief
     calibrations: Mapping[str, Calibration]
@@ -73,17 +74,19 @@ class ParticleFilter:
             raise TypeError(f"rule must be a Rule, such as Fixed(1000), not {rule!r}")
         if lag not in range(MOST_LAG + 1):
             raise ValueError(f"lag must be a whole number from 0 to {MOST_LAG}, not {lag}")
-        self.model = model
+        marginalise = [marginalise] if isinstance(marginalise, str) else marginalise
+        n_max = _size("n_max", rule.most if n_max is None else n_max)
+        self.model, self._layout = model, (frozenset(marginalise), lag)
         self._engine = Engine(
             model,
             rule,
             seed=secrets.randbits(63) if seed is None else int(seed) % 2**63,
             proposal=proposal,
-            marginalise=[marginalise] if isinstance(marginalise, str) else marginalise,
+            marginalise=marginalise,
             lag=lag,
             n_min=_size("n_min", n_min),
             n_delta=None if n_delta is None else _size("n_delta", n_delta),
-            n_max=_size("n_max", rule.most if n_max is None else n_max),
+            n_max=min(n_max, rule.most) if isinstance(rule, Fixed) else n_max,
             gate=gate,
             regularise=regularise,
             clock=clock,
@@ -224,13 +227,13 @@ class ParticleFilter:
         """Everything needed to go on from here. It costs a copy of the last two clouds."""
         engine, cloud = self._engine, self._engine.belief.cloud
         belief = replace(engine.belief, cloud=cloud and cloud.copy(generations=2))
-        return Snapshot(self.model, engine.sampler.seed, belief, engine.calibrations)
+        return Snapshot(self.model, self._layout, engine.sampler.seed, belief, engine.calibrations)
 
     def restore(self, snapshot: Snapshot) -> None:
         """Go back to a snapshot. The same messages then give the same estimates."""
         engine, cloud = self._engine, snapshot.belief.cloud
-        if snapshot.model is not self.model:
-            raise ValueError("the snapshot is of another model")
+        if snapshot.model is not self.model or snapshot.layout != self._layout:
+            raise ValueError("the snapshot is of a filter with another model, marginalise or lag")
         if cloud and cloud.n > engine.n_max:
             raise ValueError(f"the snapshot has {cloud.n} particles, above n_max = {engine.n_max}")
         engine.sampler.seed, engine.belief = snapshot.seed, snapshot.belief

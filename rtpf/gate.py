@@ -63,4 +63,7 @@ def streaks_after(streaks: Mapping[str, int], sensor: str, fused: bool) -> Mappi
 def health(streaks: Mapping[str, int], cloud: Cloud | None) -> Health:
     if streaks:
         return Health.LOST if max(streaks.values()) >= LOST_AFTER else Health.DEGRADED
-    return Health.DEGRADED if cloud and cloud.ess < FEW else _GOOD
+    if cloud is None or cloud.ess >= FEW:
+        return _GOOD
+    exact = cloud.linear and len(cloud.linear.rows) == len(cloud.angles)
+    return _GOOD if exact else Health.DEGRADED

@@ -22,10 +22,10 @@ from rtpf.kernels import batched
 from rtpf.model import Model
 from rtpf.motion import Transition
 from rtpf.movers import Mover, Steer, stack
-from rtpf.sensors import BaseSensor, Reading, Sensor
+from rtpf.sensors import Reading, Sensor
 from rtpf.stages import Stage, sensor_maps
 
-_WITNESSES = 8  # particles on which a Jacobian that should be shared is checked
+_WITNESSES = 8  # particles on which each step's structure is checked
 _REMEMBERED = 64
 
 
@@ -37,23 +37,24 @@ class MarginalMover(Mover):
         self.linear = _linear_rows(model, names)
         sampled = [row for row in range(len(model.names)) if row not in self.linear]
         self._order, self._sampled = sampled + self.linear, len(sampled)
-        self._slopes: dict[Step, Floats] = {}
-        self._unorder = np.argsort(self._order)
-        if curved := self.motion.curved(self.linear):
-            raise _unfit(names, f"{model.transition.label} is not linear in them", model, curved)
+        self._unorder, self._names = np.argsort(self._order), list(names)
+        self._constant: dict[Step, Floats | None] = {}
+        self._certain = np.zeros((len(self.linear), len(self.linear), 1))
         self._held = {stage: self._linear_noises(stage) for stage in (self.prior, self.motion)}
         self._roots = {stage: stage.root(held) for stage, held in self._held.items()}
-        maps = sensor_maps(model)
         self._maps = {
-            s: maps[s] for s in model.sensors.values() if self._sees(s, maps.get(s), names)
+            sensor: map
+            for sensor, map in sensor_maps(model).items()
+            if len(sensor.noise.gaussian) == len(sensor.channels)
         }
-
-        rows = self.linear + self.motion.rows(self._held[self.motion])
-        slopes = [self.motion.map.jacobian(self.motion.trial_points, model.trial.step, rows)[1]]
-        for sensor, map in self._maps.items():
-            step = model.trial.readings[sensor].step
-            slopes.append(map.jacobian(model.trial.states, step, self.linear)[1])
-        self.shared = all(_alike(each) for each in slopes)
+        # Made-up arguments show most misfits now. Real ones may show more; each step looks again.
+        trial = model.trial
+        self._check_linear(self.motion.map, self.motion.trial_points, trial.step, self.linear)
+        for sensor, reading in trial.readings.items():
+            if sensor in self._maps:
+                self._check_linear(self._maps[sensor], trial.states, reading.step, self.linear)
+            else:
+                self._check_blind(reading, trial.states)
 
     def _linear_noises(self, stage: Stage) -> list[int]:
         """The Gaussian noises that the Kalman filter can take; any others are sampled."""
@@ -66,31 +67,31 @@ class MarginalMover(Mover):
                 held += group
         return sorted(held)
 
-    def _sees(self, sensor: BaseSensor, map: Differentiable | None, names: Sequence[str]) -> bool:
-        """Whether a sensor depends on the linear states; raises if not in a way that fits."""
-        model, label = self.model, sensor.function.label
-        states, reading = model.trial.states, model.trial.readings[sensor]
+    def _check_linear(
+        self, map: Differentiable, points: Floats, step: Step, rows: list[int]
+    ) -> None:
+        if curved := curved_outputs(lambda columns: map(columns, step), points, rows, map.scale):
+            outputs = [map.function.outputs[row] for row in curved]
+            raise _unfit(self._names, f"{map.function.label} is not linear in them, in {outputs}")
 
-        def response(points: Floats) -> Floats:
-            if map:
-                return map(points, reading.step)
-            logs = np.zeros(points.shape[1])
-            sensor.weigh(reading, model.named(points), [], logs)
-            return logs[None]
-
-        moved = states.copy()
-        moved[self.linear] += 1 + np.abs(states[self.linear, ::-1])
+    def _check_blind(self, reading: Reading, states: Floats) -> None:
+        """A sensor without Gaussian noise must not read the linear states."""
+        sensor, n = reading.sensor, states.shape[1]
+        both = np.hstack((states, states))
+        both[self.linear, n:] += 1 + np.abs(states[self.linear, ::-1])
+        logs, rows = np.zeros(2 * n), np.zeros((len(sensor.channels), 2 * n))
         with np.errstate(all="ignore"):
-            if np.array_equal(response(moved), response(states)):
-                return False
-        if not isinstance(sensor, Sensor) or len(sensor.noise.gaussian) < len(sensor.channels):
-            raise _unfit(names, f"{label} reads them, and its noise is not Gaussian", model, [])
-        if curved_outputs(response, states, self.linear, model.prior.std):
-            raise _unfit(names, f"{label} is not linear in them", model, [])
-        return True
+            sensor.weigh(reading, self.model.named(both), list(rows), logs)
+        outcome = np.vstack((logs, rows[reading.present]))
+        if not np.allclose(outcome[:, :n], outcome[:, n:], rtol=1e-12, atol=0, equal_nan=True):
+            raise _unfit(
+                self._names,
+                f"{sensor.function.label} reads them, and its noise is not Gaussian; "
+                "channels that do not can go in a sensor of their own",
+            )
 
     def begin(self, chunk: Chunk, steer: Steer | None) -> None:
-        chunk.root = np.zeros((len(self.linear), len(self.linear), 1))
+        chunk.root = self._certain
         self._advance(chunk, self.prior, self.model.trial.step, steer)
 
     def move(self, chunk: Chunk, step: Step, steer: Steer | None) -> None:
@@ -119,6 +120,9 @@ class MarginalMover(Mover):
     def weigh(self, chunk: Chunk, reading: Reading) -> None:
         sensor, states = reading.sensor, chunk.states.array
         if not (isinstance(sensor, Sensor) and sensor in self._maps):
+            if reading.step not in chunk.memo:
+                self._check_blind(reading, states[:, :_WITNESSES])
+                chunk.memo[reading.step] = None
             return super().weigh(chunk, reading)
 
         def gain_of(slopes: Floats) -> Gain:
@@ -142,45 +146,50 @@ class MarginalMover(Mover):
         rows: list[int],
         use: Callable[[Floats], Any],
     ) -> tuple[Floats, Any]:
-        """The map's values, and `use` of its Jacobian: once for all chunks, if that is shared."""
-        if not self.shared:
+        """The map's values, and `use` of its Jacobian: once for all chunks, if they share it."""
+        slopes = self._constant_slopes(map, points, step, rows)
+        if slopes is not None:
+            values = map(points, step)
+        else:
             values, slopes = map.jacobian(points, step, rows)
+            slopes = slopes[:, :, :1].copy() if _alike(slopes, slopes[:, :, :1]) else slopes
+        if slopes.shape[2] > 1 or chunk.root.shape[2] > 1:
             return values, use(slopes)
-        if step not in chunk.memo:
-            chunk.memo[step] = use(self._shared_slopes(map, points, step, rows))
-        return map(points, step), chunk.memo[step]
+        known = chunk.memo.get(step)
+        if not (known and _alike(slopes, known[0]) and _alike(chunk.root, known[1])):
+            known = chunk.memo[step] = slopes, chunk.root, use(slopes)
+        return values, known[2]
 
-    def _shared_slopes(
+    def _constant_slopes(
         self, map: Differentiable, points: Floats, step: Step, rows: list[int]
-    ) -> Floats:
-        """Remembered, since a leg is taken by the prediction and again by the update."""
-        if step not in self._slopes:
-            slopes = map.jacobian(points[:, :_WITNESSES], step, rows)[1]
-            if not _alike(slopes):
-                raise ModelError(f"{map.function.label} has stopped being linear in the same way")
-            if len(self._slopes) >= _REMEMBERED:
-                del self._slopes[next(iter(self._slopes))]
-            self._slopes[step] = slopes[:, :, :1].copy()
-        return self._slopes[step]
+    ) -> Floats | None:
+        """The Jacobian, if tracing proves it constant. The prediction and the update both ask."""
+        if step not in self._constant:
+            witnesses = points[:, np.arange(_WITNESSES) % points.shape[1]]
+            slopes = map.jacobian(witnesses, step, rows)[1]
+            if slopes.shape[2] > 1:
+                self._check_linear(map, witnesses, step, rows)
+            if len(self._constant) >= _REMEMBERED:
+                del self._constant[next(iter(self._constant))]
+            self._constant[step] = slopes if slopes.shape[2] == 1 else None
+        return self._constant[step]
 
 
-def _alike(slopes: Floats) -> bool:
-    if slopes.shape[2] == 1:
-        return True
-    return bool(np.all(np.ptp(slopes, axis=2) <= 1e-6 * np.abs(slopes).max(axis=2) + 1e-300))
+def _alike(matrices: Floats, one: Floats) -> bool:
+    """To the rounding of a difference quotient."""
+    return matrices is one or bool(np.all(np.abs(matrices - one) <= 1e-8 * np.abs(one)))
 
 
 def _linear_rows(model: Model, names: Sequence[str]) -> list[int]:
     if isinstance(model.motion, Transition):
-        raise _unfit(names, "a Transition does not show how states enter", model, [])
+        raise _unfit(names, "a Transition does not show how states enter")
     for name in names:
         if name not in model.state:
-            raise _unfit(names, f"{name!r} is not one of {list(model.names)}", model, [])
+            raise _unfit(names, f"{name!r} is not one of {list(model.names)}")
         if model.names.index(name) not in model.prior.gaussian:
-            raise _unfit(names, f"the prior of {name!r} is not Gaussian", model, [])
+            raise _unfit(names, f"the prior of {name!r} is not Gaussian")
     return sorted({model.names.index(name) for name in names})
 
 
-def _unfit(names: Sequence[str], why: str, model: Model, outputs: list[int]) -> ModelError:
-    where = f" (see its {[model.names[row] for row in outputs]})" if outputs else ""
-    return ModelError(f"cannot marginalise {list(names)}: {why}{where}")
+def _unfit(names: Sequence[str], why: str) -> ModelError:
+    return ModelError(f"cannot marginalise {list(names)}: {why}")

@@ -24,8 +24,6 @@ Steer: TypeAlias = Callable[[Chunk, Floats, Floats, int], Floats]
 class Mover:
     linear: list[int] | None = None
     """The marginalised states."""
-    shared = True
-    """Whether all particles have the same covariance of them."""
 
     def __init__(self, model: Model) -> None:
         self.model = model

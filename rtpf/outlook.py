@@ -21,7 +21,7 @@ def forecast(engine: Engine, t: float, longest: float | None) -> Estimate:
     timeline, steps = belief.timeline, list[Step]()
     span = t - timeline.t if timeline.start is not None else 0.0
     if longest is None:
-        longest = max(timeline.dt or span, span / _MOST_STEPS)
+        longest = max(timeline.dt, span / _MOST_STEPS)
     elif not longest > 0:
         raise ValueError(f"step must be positive, not {longest}")
     count = math.ceil(span / longest - 1e-9) if span > 0 else 1
@@ -41,20 +41,23 @@ def forecast(engine: Engine, t: float, longest: float | None) -> Estimate:
 def smoothed(engine: Engine) -> Estimate | None:
     """Past particles, weighted by their present descendants (Kitagawa 1996)."""
     cloud = engine.belief.cloud
-    if cloud is None or cloud.parents is None or len(cloud.past) < engine.lag:
+    if cloud is None or cloud.parents is None:
+        return None
+    back = engine.lag + (not cloud.readings)
+    if len(generations := cloud.past[-back:]) < back:
         return None
     ancestors = cloud.parents[: cloud.n]
-    for generation in reversed(cloud.past[1:]):
+    for generation in reversed(generations[1:]):
         ancestors = generation.parents[ancestors]
     names, linear = engine.model.names, cloud.linear.rows if cloud.linear else []
     rows = [row for row in range(len(names)) if row not in linear]
-    particles = cloud.past[0].particles[rows]
+    particles = generations[0].particles[rows]
     # Descendants' weights are pooled, so that the effective size counts distinct ancestors.
     weights = np.bincount(ancestors, cloud.weights(), particles.shape[1])
     past = Cloud(cloud.angles[rows], len(weights))
     with np.errstate(divide="ignore"):
         past.append(particles, np.log(weights))
-    estimate = _estimate(engine, cloud.past[0].t, tuple(names[row] for row in rows), past)
+    estimate = _estimate(engine, generations[0].t, tuple(names[row] for row in rows), past)
     if shadow := engine.belief.parameters.sensitivity:
         estimate.cov[...] += shadow.state_cov()[np.ix_(rows, rows)]
     return estimate

@@ -179,15 +179,21 @@ class Guided(Proposal):
         x, motion, drawn = chunk.states.named, model.motion, chunk.normals(len(self._kind._fields))
         told = Step(step.t, step.dt, step.u, step.p, reading.step.c)
         result = guide(x, read_only_rows(self._kind, drawn.copy()), reading.named(), told)
-        if not (isinstance(result, tuple) and len(result) == 2):
+        try:
+            draws, logs = result
+            fit = np.isfinite(np.broadcast_to(logs, chunk.size)).all()
+        except (TypeError, ValueError):
+            fit = False
+        if not fit:
             raise ModelError(f"{guide.label} must return a dict of draws and their log-density")
-        guide.unpack(drawn, result[0])
+        guide.unpack(drawn, draws)
+        guide.check_finite(drawn)
         if isinstance(motion, Transition) and motion.log_density:
             density = UserFunction(motion.log_density, "the transition density", ())
-            chunk.log_weights += density(model.named(drawn), x, step) - result[1]
+            chunk.log_weights += density(model.named(drawn), x, step) - logs
             chunk.states.array[...] = drawn
         else:
-            chunk.log_weights += motion.noise.log_density(drawn) - result[1]
+            chunk.log_weights += motion.noise.log_density(drawn) - logs
             chunk.states.array[...] = model.move(chunk.states.array, drawn, step)
 
 
@@ -203,7 +209,7 @@ def proposal_for(mover: Mover, choice: str | Mapping[str, Guide]) -> Proposal | 
     """None for the prior proposal, which needs no guidance."""
     if isinstance(choice, Mapping):
         return Guided(mover, choice)
-    if choice != "prior" and choice not in _BY_NAME:
+    if choice not in ["prior", *_BY_NAME]:
         raise ValueError(
             f"proposal must be one of {['prior', *_BY_NAME]} or a dict of functions by sensor, "
             f"not {choice!r}"

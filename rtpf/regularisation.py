@@ -46,15 +46,19 @@ def renew(
     if copied < _WORN or count < rest:
         return (copied, count, rest, known), ()
 
-    summary, model = cloud.summary(), sampler.model
+    summary, model = cloud.summary(whole=False), sampler.model
     mean, cov = summary[0], summary[2:]
+    bandwidth = (4 / ((len(mean) + 2) * cloud.ess)) ** (2 / (len(mean) + 4))  # Silverman 1986
+    wanted, share = cov * min(bandwidth, 1.0), np.ones(len(mean))
+    # A kernel wider than a state's resolution would blur modes that the user wants kept apart.
     widest = _WIDEST * model.resolutions
     if cloud.linear:
-        # Kalman means need no jitter, and one would blur how they depend on the sampled states.
-        widest[cloud.linear.rows] = 0.0
-    bandwidth = (4 / ((len(mean) + 2) * cloud.ess)) ** (2 / (len(mean) + 4))  # Silverman 1986
-    # A kernel wider than a state's resolution would blur modes that the user wants kept apart.
-    wanted = capped(cov * min(bandwidth, 1.0), widest)
+        # Each mode has Kalman means of its own, so their kernel is held back just as much.
+        variances, rows = np.maximum(wanted.diagonal(), 1e-300), cloud.linear.rows
+        share[rows] = min(1.0, (widest**2 / variances).min())
+        if share.min() < 1:
+            widest[rows] = np.sqrt(variances * share)[rows]
+    wanted = capped(wanted, widest)
     span = max(count * _WORN / copied, 1.0) * _GRACE
     if known is None or cloud.serial >= known[1]:
         steps = tuple(leg for leg in cloud.legs if isinstance(leg, Step)) or coming
@@ -67,14 +71,17 @@ def renew(
             if _exceeds(noise * span, wanted):
                 break
         known = noise, cloud.serial + min(cloud.serial, _LONGEST_REST)
-    if _exceeds(known[0] * span, wanted):
+    supplied = known[0] * span
+    if cloud.linear:
+        supplied += cloud.linear.mean_cov(cloud.weights)
+    if _exceeds(supplied, wanted):
         return (0.0, 0, min(8 * rest, _LONGEST_REST), known), ()
     # Sampling has moved the mean by about this much, and no noise will come to cover that up.
     blunder = _MARGIN * (copied / cloud.n + 1 / cloud.ess)
     # Only up to the prior's width, or too few particles would drive the cloud apart without end.
     room = np.sqrt(np.maximum(model.prior.std**2 - cov.diagonal(), 0.0))
-    owed = capped(cov * blunder, room * (widest > 0))
-    kernel, extra = (_unsupplied(each, known[0] * span) for each in (wanted, owed))
+    owed = capped(cov * blunder, room * share)
+    kernel, extra = (_unsupplied(each, supplied) for each in (wanted, owed))
     white = whitener(cov)
     half = 0.5 * white @ kernel
     jitter = Jitter(mean, -half.T @ white, root(kernel - half.T @ half + extra))

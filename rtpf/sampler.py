@@ -27,7 +27,7 @@ class Sampler:
 
     def new_cloud(self, capacity: int, lineage: bool = False) -> Cloud:
         mover, angles = self._mover, self.model.angles
-        spread = Spread(mover.linear, len(angles), capacity, mover.shared) if mover.linear else None
+        spread = Spread(mover.linear, len(angles), capacity) if mover.linear else None
         return Cloud(angles, capacity, spread, lineage)
 
     def draw_into(self, cloud: Cloud, size: int, resample: bool = False) -> None:
@@ -105,6 +105,8 @@ class Sampler:
             )
             if origin.linear:
                 chunk.root = origin.linear.take(chunk.ancestors)
+            if origin.parents is not None and not origin.readings:
+                chunk.ancestors[...] = origin.parents[chunk.ancestors]  # not a generation
             return chunk
         chunk.stream = 0
         chunk.log_weights.fill(0.0)

@@ -11,18 +11,26 @@ from rtpf.arrays import Floats, Table
 
 
 class Spread:
-    """Square roots, (linear, linear, particles), with a single one if it is `shared`."""
+    """Square roots, (linear, linear, particles): a single one for as long as all share it."""
 
-    def __init__(self, rows: list[int], states: int, capacity: int, shared: bool) -> None:
-        self.rows, self._shared = rows, shared
-        self._roots = np.zeros((len(rows), len(rows), 1 if shared else capacity))
+    def __init__(self, rows: list[int], states: int, capacity: int) -> None:
+        self.rows, self._capacity, self._shared = rows, capacity, True
+        self._roots = self._each = np.zeros((len(rows), len(rows), 0))
         self._embedding = np.eye(states)[:, rows]
 
     def put(self, start: int, stop: int, roots: Floats) -> None:
+        if not start and roots.shape[2] == 1:
+            self._roots, self._shared = roots, True
+            return
         if self._shared:
-            self._roots = roots
-        else:
-            self._roots[:, :, start:stop] = roots
+            if start and (roots is self._roots or np.array_equal(roots, self._roots)):
+                return
+            if not self._each.size:
+                self._each = np.zeros((len(self.rows), len(self.rows), self._capacity))
+            if start:
+                self._each[:, :, :start] = self._roots
+            self._roots, self._shared = self._each, False
+        self._roots[:, :, start:stop] = roots
 
     def take(self, particles: Table | slice) -> Floats:
         return self._roots if self._shared else self._roots[:, :, particles].copy()
@@ -38,5 +46,5 @@ class Spread:
 
     def copy(self, n: int) -> Spread:
         twin = copy.copy(self)
-        twin._roots = self._roots[:, :, :n].copy()
+        twin._roots = twin._each = self._roots[:, :, :n].copy()
         return twin

@@ -297,3 +297,85 @@ def test_far_too_few_particles_do_not_drive_an_unseen_state_apart():
         rtpf.Model(state, motion, walk(noise=Gaussian(0, 0.01)).sensors), Fixed(30), seed=1
     )
     assert max(pf.update("s", y=0, t=t).std["unseen"] for t in range(500)) < 10
+
+
+def cruise(gust=0.001, sensor=None, **options):
+    """Place and speed, by a matrix product that cannot be traced."""
+
+    def motion(x, noise, step):
+        place, speed = np.array([[1, step.dt], [0, 1]]) @ np.array(x)
+        return {"place": place, "speed": speed + noise.gust * step.dt}
+
+    read = sensor or (lambda x, step: {"y": x.place})
+    return rtpf.Model(
+        {"place": rtpf.State(Gaussian(0, 10), resolution=0.5), "speed": rtpf.State(Gaussian(0, 2))},
+        rtpf.Motion(motion, {"gust": Gaussian(0, gust)}),
+        {"s": rtpf.Sensor(read, {"y": options.pop("noise", Gaussian(0, 2))}, **options)},
+    )
+
+
+def test_f10_a_marginalised_state_that_the_path_pins_down_does_not_collapse():
+    model, scores = cruise(), []
+    for seed in range(6):
+        pf = ParticleFilter(model, seed=seed, marginalise=["speed"])
+        exact, rng = Kalman([0, 0], np.diag([100, 4])), np.random.default_rng(seed)
+        for t in range(200):
+            if t:
+                exact.predict(np.array([[1, 1], [0, 1]]), np.diag([0, 1e-6]))
+            exact.update(y := rng.normal(1.5 * t, 2), np.eye(1, 2), 4 * ONE)
+            estimate = pf.update("s", y=y, t=t)
+        std = np.sqrt(exact.cov.diagonal())
+        np.testing.assert_allclose(np.sqrt(estimate.cov.diagonal()), std, rtol=0.3)
+        scores.append((estimate.mean - exact.mean) / std)
+    assert np.abs(scores).max() < 0.7
+
+
+def test_structure_that_only_real_readings_show_is_followed_or_refused():
+    def switched(x, step):
+        return {"y": x.speed if step.c.mode == 7 else x.place}
+
+    def saturating(x, step):
+        return {"y": np.clip(x.speed, -1, 1) if step.c.mode == 7 else x.place}
+
+    pf = ParticleFilter(cruise(sensor=switched, context=["mode"]), marginalise=["speed"], seed=1)
+    assert pf.update("s", y=3, mode=7, t=0).state["speed"] == pytest.approx(1.5)
+    for model in (
+        cruise(sensor=saturating, context=["mode"]),
+        cruise(sensor=switched, context=["mode"], noise=rtpf.StudentT(0, 1, 3)),
+    ):
+        pf = ParticleFilter(model, marginalise=["speed"], seed=1)
+        with pytest.raises(ModelError, match="cannot marginalise"):
+            pf.update("s", y=3, mode=7, t=0)
+
+
+def test_a_covariance_that_is_shared_at_first_comes_apart():
+    def motion(x, noise, step):
+        return {
+            "east": x.east + x.speed * np.cos(x.course),
+            "speed": x.speed,
+            "course": x.course + noise.w,
+        }
+
+    priors = {"east": Gaussian(0, 0), "speed": Gaussian(0, 1), "course": Gaussian(0, 0)}
+    state = {name: rtpf.State(prior) for name, prior in priors.items()}
+    model = rtpf.Model(state, rtpf.Motion(motion, {"w": Gaussian(0, 1)}), {})
+    pf = ParticleFilter(model, marginalise=["east", "speed"], seed=1)
+    pf.predict(0)
+    # east = speed * (1 + cos w)
+    variance = 1 + 2 * np.exp(-0.5) + (1 + np.exp(-2)) / 2
+    assert pf.forecast(2, step=1).cov[0, 0] == pytest.approx(variance, rel=0.06)
+
+
+def test_the_lag_counts_readings_however_many_inputs_lie_between():
+    base = walk(drive=1)
+    model = rtpf.Model(base.state, base.motion, base.sensors, inputs={"idle": rtpf.Input("u")})
+    pf = ParticleFilter(model, Fixed(5000), seed=1, lag=1)
+    for t, y in enumerate([0.5, 2.0]):
+        pf.update("s", y=y, t=t)
+        for k in range(1, 80):
+            pf.input("idle", u=0, t=t + k / 80)
+    assert pf.smoothed().t == 0
+    # The first state is seen with variance 1, and again through one step with variance 2.
+    Kalman([(0.5 + 2.0 / 2) / 2.5], [[1 / 2.5]]).assert_matches(pf.smoothed())
+    with pytest.raises(ValueError, match="lag"):
+        ParticleFilter(model).restore(pf.snapshot())
