@@ -168,6 +168,9 @@ class Cloud:
             self._generation = Generation(self.t, particles, parents)
         return (*self.past, self._generation)[-lag - 1 :]
 
+    def heaviest(self) -> Floats:
+        return self.particles[:, self.log_weights[: self.n].argmax()]
+
     def weights(self) -> Floats:
         weights = np.exp(self.log_weights[: self.n] - self._all_sums[sums.PEAK])
         return np.asarray(weights / weights.sum())

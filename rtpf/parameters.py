@@ -9,6 +9,7 @@ import numpy as np
 
 from rtpf.arrays import Floats
 from rtpf.calibration.result import Calibration
+from rtpf.cloud import Cloud
 from rtpf.functions import Step
 from rtpf.legs import Legs, Shift
 from rtpf.model import Model
@@ -77,11 +78,13 @@ class Parameters(NamedTuple):
         stretch[rows] = np.sqrt(stretch[rows] ** 2 + unknown)
         return Widened(reading, stretch.tolist(), linearised)
 
-    def fused(self, reading: Reading, summary: Floats) -> Parameters:
-        """After `reading` has given the cloud that `summary` describes."""
+    def fused(self, reading: Reading, cloud: Cloud, summary: Floats) -> Parameters:
+        """After `reading` has given `cloud`, which `summary` describes."""
         sensitivity = self.sensitivity
         if sensitivity is None:
             return self
         if isinstance(reading, Widened) and isinstance(reading.sensor, Sensor):
             sensitivity = sensitivity.fused(reading.linearised, reading.sensor.noise_cov(reading))
-        return self._replace(sensitivity=sensitivity.centred(summary[0]))
+        # The mean of several modes is a state that explains no reading.
+        centre = summary[0] if sensitivity.covers(summary) else cloud.heaviest()
+        return self._replace(sensitivity=sensitivity.centred(centre))

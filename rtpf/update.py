@@ -205,7 +205,7 @@ class Update:
             summary, stop = cloud.summary(), self.stop or "deadline"
             quality = cloud.n / self._needed if self._needed > 1 else cloud.n
             if parameters.sensitivity:
-                parameters = parameters.fused(reading, summary)
+                parameters = parameters.fused(reading, cloud, summary)
             latest, legs = cloud, ()
         else:
             latest, legs = self._origin, self._legs
