@@ -149,10 +149,13 @@ class Cloud:
         With `keep` each is as likely and passes its weight on; otherwise they are picked by weight,
         or by `tilt`. `draws` is the seed, the children's key and the first child's number.
         """
+        seed, key, start = draws
         if not (keep or tilt):
-            self.tabulate(draws[0])
+            self.tabulate(seed)
         table = tilt.table if tilt else self._table
-        resampling.gather(self.particles, table, self.n, keep, *draws, ancestors, out, log_weights)
+        resampling.gather(
+            self.particles, table, self.n, keep, seed, key, start, ancestors, out, log_weights
+        )
         if tilt:
             resampling.inherit(tilt.log_corrections, 0.0, ancestors, log_weights)
         elif keep:

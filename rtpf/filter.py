@@ -135,7 +135,7 @@ class ParticleFilter:
     ) -> Update:
         if deadline is not None and not 0 <= deadline < LARGEST:
             raise ValueError(f"deadline must be a number of seconds, not {deadline}")
-        engine, sensor = self._engine, self.model.sensor(name)
+        engine, sensor = self._engine, self.model.sensors.get(name) or self.model.sensor(name)
         if values or fields is None:
             fields = _merged(fields, values, sensor.fields)
         timeline, steps = engine.belief.timeline.reach(self.model, number(t, "t"))

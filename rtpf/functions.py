@@ -63,7 +63,7 @@ class UserFunction:
     def _failure(self, error: Exception) -> ModelError:
         return ModelError(f"{self.label} failed{explain(error)}")
 
-    def into(self, rows: Iterable[Floats], *arguments: Any) -> None:
+    def into(self, rows: Sequence[Floats] | Floats, *arguments: Any) -> None:
         """Call the function and copy its outputs to `rows`."""
         try:
             result = self.function(*arguments)
@@ -71,15 +71,17 @@ class UserFunction:
             raise self._failure(error) from error
         self.unpack(rows, result)
 
-    def unpack(self, rows: Iterable[Floats], result: Any) -> None:
+    def unpack(self, rows: Sequence[Floats] | Floats, result: Any) -> None:
         try:
-            for name, row in zip(self.outputs, rows):  # noqa: B905 (the keyword is slow)
-                row[...] = result[name]
-            if len(result) == len(self.outputs):
+            row = 0
+            for name in self.outputs:
+                rows[row][...] = result[name]
+                row += 1  # enumerate and zip are slower, and this is the hottest path
+            if len(result) == row:
                 return
         except (LookupError, TypeError, ValueError):
             pass
-        raise ModelError(f"{self.label} {self._misfit(result, row.size)}")
+        raise ModelError(f"{self.label} {self._misfit(result, len(rows[0]))}")
 
     def _misfit(self, result: Any, particles: int) -> str:
         if not isinstance(result, Mapping):

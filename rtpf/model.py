@@ -81,7 +81,7 @@ class Model:
         self.trial = try_functions(self)
 
     def sensor(self, name: str) -> BaseSensor:
-        return self.sensors.get(name) or _find("sensor", name, self.sensors)
+        return _find("sensor", name, self.sensors)
 
     def input(self, name: str) -> Input:
         return _find("input", name, self.inputs)

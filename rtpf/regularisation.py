@@ -41,7 +41,7 @@ def renew(
     count += 1
     if cloud.ess < EVEN * cloud.n:
         copied += (cloud.n / cloud.ess - 1) ** 0.5
-    if cloud.origin:
+    if cloud.origin and cloud.origin.n != cloud.n:
         copied += abs(1 - cloud.origin.n / cloud.n)
     if copied < _WORN or count < rest:
         return (copied, count, rest, known), ()

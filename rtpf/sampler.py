@@ -85,8 +85,8 @@ class Sampler:
 
     def _chunk(self, cloud: Cloud, start: int, size: int) -> Chunk:
         chunk = self._chunks[size]
-        chunk.seed, chunk.key, chunk.start, chunk.memo = self.seed, cloud.key, start, cloud.memo
-        chunk.quiet = False
+        chunk.seed, chunk.key, chunk.start = self.seed, cloud.key, start
+        chunk.memo, chunk.quiet = cloud.memo, False
         return chunk
 
     def _pick(

@@ -35,15 +35,6 @@ class Update:
     value of `n` when it was last asked.
     """
 
-    stop: Stop | None = "predict"
-    checked = 0
-    _needed = math.inf
-    _asked = 0, -math.inf  # n and the log-likelihood when the rule last had the chance to stop
-    _sensor = ""
-    _reading: Reading | None = None
-    _deadline: float | None = None
-    _far_out = _fused = False
-
     def __init__(
         self, engine: Engine, timeline: Timeline, steps: tuple[Step, ...], arrived: float
     ) -> None:
@@ -51,6 +42,12 @@ class Update:
         self._legs, self._parameters, self._wear = engine.advance(steps)
         self._origin, self.cloud = engine.belief.cloud, engine.free_cloud()
         self._ticket, self._serial = engine.ticket, engine.belief.serial + 1
+        self.stop: Stop | None = "predict"
+        self._reading: Reading | None = None
+        self._deadline: float | None = None
+        self.checked, self._needed, self._sensor = 0, math.inf, ""
+        self._far_out = self._fused = False
+        self._asked = 0, -math.inf  # n and the log-likelihood when the rule could last stop
 
     def read(self, name: str, sensor: BaseSensor, fields: Fields, deadline: float | None) -> None:
         """Give a new update its reading. `ParticleFilter.begin` does that."""

@@ -26,7 +26,7 @@ class Growth(particles.FeynmanKac):
     def M(self, t, xp):
         drive = rng.standard_normal(len(xp))
         drive *= 10**0.5
-        drive += xp * (0.5 + 25 / (1 + xp * xp))
+        drive += xp * (0.5 + 25.0 / (1.0 + xp * xp))
         drive += 8 * math.cos(1.2 * t)
         return drive
 

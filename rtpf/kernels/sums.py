@@ -210,10 +210,11 @@ def summarise(sums: Floats, angles: Flags, out: Floats) -> None:
     states = angles.size
     features = states + angles.sum()
     # Each state's deviation from its mean is own * its feature + share * its partner feature.
-    own, share, partner = np.ones(states), np.zeros(states), np.arange(states)
+    own, share, partner = np.empty(states), np.empty(states), np.empty(states, np.int64)
     extra = states
     for state in range(states):
         at = _at(state, features)
+        own[state], share[state], partner[state] = 1.0, 0.0, state
         first = sums[at + _FIRST] / sums[TOTAL]
         error = _variance_of_mean(sums, state, features)
         if angles[state]:

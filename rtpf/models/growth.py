@@ -7,7 +7,7 @@ from rtpf import Gaussian, Model, Motion, Sensor, State
 
 
 def motion(x: Any, noise: Any, step: Any) -> dict[str, Any]:
-    return {"x": x.x * (0.5 + 25 / (1 + x.x * x.x)) + 8 * math.cos(1.2 * step.t) + noise.drive}
+    return {"x": x.x * (0.5 + 25.0 / (1.0 + x.x * x.x)) + 8 * math.cos(1.2 * step.t) + noise.drive}
 
 
 def sensor(x: Any, step: Any) -> dict[str, Any]:
