@@ -18,7 +18,7 @@ def read_table(path):
 
 def test_the_demo_finds_the_aircraft_and_the_scale(bench):
     # No deadline bites, so that a slow machine gets the same particles.
-    summary = bench.summary("demo", "--speed", 10, "--deadline", 60, "-o", "out.csv")
+    summary = bench.summary("demo", "--seed", 1, "--speed", 10, "--deadline", 60, "-o", "out.csv")
     rows = read_table(bench.folder / "out.csv")
     assert float(rows[0]["north_error_std"]) > 150
     assert np.hypot(summary["error"]["north_error"], summary["error"]["east_error"]) < 20

@@ -1,4 +1,6 @@
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -243,3 +245,34 @@ def test_an_impossible_deadline_still_gives_an_estimate_and_says_so():
         "s", y=0, t=0, deadline=1e-6
     )
     assert (estimate.n, estimate.stop, estimate.overran) == (32, "deadline", True)
+
+
+@pytest.mark.parametrize("rig", ["growth", "radar", "beacons", "terrain"])
+def test_after_warming_up_no_step_loads_a_kernel(rig):
+    done = subprocess.run(
+        [sys.executable, "-c", COUNT_KERNELS, rig], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+COUNT_KERNELS = """
+import gc, sys
+from numba.core.dispatcher import Dispatcher
+from rtpf_launch import assembly
+from rtpf_launch.rig import load_rig
+
+def loaded():
+    kernels = [each for each in gc.get_objects() if isinstance(each, Dispatcher)]
+    return {(each.__name__, str(types)) for each in kernels for types in each.signatures}
+
+rig = load_rig(sys.argv[1], ["seed=1", "filter.n_max=5000"])
+model = assembly.build_model(rig)
+messages = list(assembly.build_simulation(rig, model).messages(20))
+filtering = assembly.build_filtering(rig, model, None)
+filtering.pf.warm_up()
+before = loaded()
+for topic, fields in messages:
+    if topic != "truth":
+        filtering.take_whole(topic, fields), filtering.pf.innovation(), filtering.pf.prepare()
+assert loaded() == before, loaded() - before
+"""
