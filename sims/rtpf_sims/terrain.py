@@ -28,10 +28,13 @@ def survey(path: str) -> Grid:
 
     Cells are `dx` by `dy` degrees, between the latitudes `ymin` and `ymax`.
     """
-    with np.load(path) as file:
-        heights, latitude = file["elevation"], math.radians((file["ymin"] + file["ymax"]) / 2)
-        north = -_METRES_A_DEGREE * float(file["dy"])
-        east = _METRES_A_DEGREE * float(file["dx"]) * math.cos(latitude)
+    try:
+        with np.load(path) as file:
+            heights, latitude = file["elevation"], math.radians((file["ymin"] + file["ymax"]) / 2)
+            north = -_METRES_A_DEGREE * float(file["dy"])
+            east = _METRES_A_DEGREE * float(file["dx"]) * math.cos(latitude)
+    except (KeyError, TypeError, ValueError):
+        raise ValueError(f"{path} is not an .npz of elevation, dx, dy, ymin and ymax") from None
     rows, columns = heights.shape
     return Grid(heights, (-north * (rows - 1) / 2, -east * (columns - 1) / 2), (north, east))
 
