@@ -56,7 +56,9 @@ def choose_size(
     counts = np.random.default_rng(0).multinomial(runs, even, _RESAMPLES)
     resampled = np.array([distances(each / runs) for each in counts])
     uncertainty = (resampled - resampled[:, -1:]).std(axis=0)
-    best = int(np.argmax(excess < TOLERANCE)) if not lost[-1].all() else len(sizes) - 1
+    # A size that passes while a larger one fails has passed by luck.
+    passes = np.logical_and.accumulate(excess[::-1] < TOLERANCE)[::-1]
+    best = int(np.argmax(passes)) if not lost[-1].all() else len(sizes) - 1
     # The choice rests on its own excess being under the tolerance and the smaller sizes' above.
     doubtful = np.abs(excess - TOLERANCE) < 2 * uncertainty
     rmse = np.sqrt(squares.mean(axis=(1, 2)))
