@@ -52,7 +52,7 @@ def design(rig: Rig, summary: Fields) -> Iterator[str | Table]:
     if summary["still_improving"]:
         yield f"Use N = {n} or more: the largest candidate is still improving. Try a larger --size."
     else:
-        yield f"Use N = {n}: the smallest from which on V is less than {TOLERANCE} over the largest's."
+        yield f"Use N = {n}: from there on, V is less than {TOLERANCE} over the largest's."
     if summary["within_noise"]:
         yield "That choice is within the noise of the simulation; more --runs would settle it."
     step, deadline = summary["step_time"]["p99"], summary["deadline"]
