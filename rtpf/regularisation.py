@@ -26,7 +26,7 @@ Wear: TypeAlias = tuple[float, int, int, tuple[Floats, int] | None]
 FRESH: Wear = (0.0, 0, 1, None)
 
 _WORN = 0.5
-_MARGIN = 5.0
+_MARGIN = 5.0  # on the sampling error; at 2, constants in a six-state model ended 3 deviations off
 _GRACE = 12  # times that a cloud may wear before the motion must have spread it
 _WIDEST = 0.5  # of a state's resolution
 _LONGEST_REST = 64
