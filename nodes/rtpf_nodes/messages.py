@@ -43,6 +43,9 @@ def from_calibration(calibration: Calibration, t: float) -> Fields:
         "names": calibration.names,
         "cov": calibration.cov.tolist(),
         "status": calibration.status,
+        "unobserved": calibration.unobserved,
+        "advice": calibration.advice,
+        "details": calibration.details,
         "factors": None if calibration.factors is None else calibration.factors.tolist(),
     }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,10 @@ class Calibration:
 
     `version` rises with each new result, so that a repeated or late one can be told. Sensors
     that were fitted together have `factors`: the errors of two have the covariance a @ b.T.
+
+    `status` is "prior", "converging", "converged" or "unobservable". Each of `unobserved` is a
+    change of the parameters, by name, that the readings do not notice; `advice` says what would
+    reveal it. `details` has plain data about the fit, such as the noise level that it found.
     """
 
     def __init__(
@@ -27,7 +31,12 @@ class Calibration:
         cov: ArrayLike | None = None,
         status: str = "converged",
         factors: ArrayLike | None = None,
+        *,
+        unobserved: Sequence[Mapping[str, float]] = (),
+        advice: str = "",
+        details: Mapping[str, Any] | None = None,
     ) -> None:
+        self.unobserved, self.advice, self.details = list(unobserved), advice, dict(details or {})
         self.version, self.status = int(number(version, "version")), status
         if not 0 <= self.version < 2**53:
             raise Refused("out_of_range", f"the version {version} is not from 0 to 2**53")
