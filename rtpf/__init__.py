@@ -9,7 +9,7 @@ else:
 
     def __getattr__(name: str) -> Any:
         """Load on first use, so that a log player need not wait for NumPy and Numba."""
-        if name[0].isupper() or name == "__all__":
+        if name[0].isupper() or name.startswith("fit") or name == "__all__":
             api = importlib.import_module("rtpf.api")
             globals().update({each: getattr(api, each) for each in ["__all__", *api.__all__]})
             if name in globals():

@@ -1,7 +1,9 @@
 """The names that `rtpf` offers."""
 
+from rtpf.calibration.batch import fit, fit_linear
 from rtpf.calibration.calibrator import Calibrator
 from rtpf.calibration.recursive import RecursiveMAP
+from rtpf.calibration.report import Fit
 from rtpf.calibration.result import Calibration
 from rtpf.distributions import Custom, Gamma, Gaussian, Mixture, StudentT, Uniform
 from rtpf.errors import ModelError, Refused
@@ -37,6 +39,7 @@ __all__ = [
     "EffectiveSize",
     "Entropy",
     "Estimate",
+    "Fit",
     "Fixed",
     "Gamma",
     "Gaussian",
@@ -61,4 +64,6 @@ __all__ = [
     "Transition",
     "Uniform",
     "UntilDeadline",
+    "fit",
+    "fit_linear",
 ]

@@ -1,155 +1,276 @@
-"""Recursive MAP estimation in square-root information form (Bierman 1977)."""
+"""Least squares, maximum likelihood and MAP, one reading at a time and in constant memory."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rtpf.arrays import Floats
-from rtpf.derivatives import differentiate
-
-# Parameters to a whitened residual and the whitened Jacobian of the prediction.
-_Misfit: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]
-
-
-class _Information(NamedTuple):
-    """`root` is upper triangular, and root.T @ root is the inverse of the covariance."""
-
-    root: Floats
-    mean: Floats
-
-    def absorb(self, at: Floats, residual: Floats, jacobian: Floats) -> _Information:
-        """Add whitened readings that were linearised `at` some parameters."""
-        size = len(at)
-        stack = np.empty((size + len(residual), size + 1))
-        stack[:size, :size], stack[:size, size] = self.root, self.root @ (self.mean - at)
-        stack[size:, :size], stack[size:, size] = jacobian, residual
-        top = _triangle(stack)[:size]
-        return _Information(top[:, :size], at + np.linalg.solve(top[:, :size], top[:, size]))
-
-    def cost(self, parameters: Floats, residual: Floats) -> float:
-        return float(np.sum((self.root @ (parameters - self.mean)) ** 2) + residual @ residual)
+from rtpf.calibration.factor import Factor, triangle
+from rtpf.calibration.guard import Guard
+from rtpf.calibration.information import Information
+from rtpf.calibration.report import Named, names_for
+from rtpf.calibration.saving import restored, saved
+from rtpf.calibration.weighting import finite, prior_rows, whitener
+from rtpf.calibration.window import Held, gauss_newton, step_scale, still_linear
+from rtpf.kernels import triangles
 
 
-class RecursiveMAP:
+class RecursiveMAP(Named):
     """The most probable parameters, given a Gaussian prior and readings with Gaussian noise.
 
-    For linear readings this is the batch solution. Nonlinear ones are linearised for good when
-    they are taken, so the first `joint` of them (default: five a parameter) are solved together
-    while the estimate is still far off. Memory is constant after that.
+    An infinite variance, the default, means no prior. For linear readings this is the batch
+    solution. Nonlinear ones are linearised for good when they are taken, so the first `joint` of
+    them (default: five a parameter) are solved together while the estimate is still far off.
+
+    `elapse` forgets with the time constant `memory`, in seconds, and lets the parameters `drift`
+    by so much per root second; `forgetting` is a factor applied before each reading. None of them
+    takes the covariance above the prior's. `robust` leaves wild readings out.
     """
 
-    def __init__(self, mean: ArrayLike, cov: ArrayLike, joint: int | None = None) -> None:
-        start = np.atleast_1d(np.array(mean, dtype=float))
-        root = _triangle(_whitener(cov, len(start), "the prior's cov"))
-        self._settled = self._latest = _Information(root, start)
-        self._joint = 5 * len(start) if joint is None else joint
-        self._inverted: tuple[_Information | None, Floats] = None, root
-        self._early: list[_Misfit] = []
+    def __init__(
+        self,
+        mean: ArrayLike,
+        cov: ArrayLike = math.inf,
+        joint: int | None = None,
+        *,
+        memory: float | None = None,
+        drift: ArrayLike | None = None,
+        forgetting: float = 1.0,
+        robust: bool = False,
+        names: Sequence[str] | None = None,
+    ) -> None:
+        start = finite(mean, "the prior's mean").flatten()
+        size = len(start)
+        self.names, self._memory = names_for(names, size), math.inf if memory is None else memory
+        self._drift = finite(0.0 if drift is None else drift, "drift")
+        if self._drift.shape not in ((), (size,)) or (self._drift < 0).any():
+            raise ValueError(f"drift must be one deviation or {size}, and not negative")
+        if not self._memory > 0:
+            raise ValueError(f"memory must be a positive time, not {memory}")
+        if not 0 < forgetting <= 1:
+            raise ValueError(f"forgetting must be above 0 and at most 1, not {forgetting}")
+        self._drift, self._forgetting = np.broadcast_to(self._drift, size), forgetting
+        self._joint, self._guard = (
+            5 * size if joint is None else joint,
+            Guard(size) if robust else None,
+        )
+        self._settle(Information(start, prior_rows(cov, size)))
 
     @property
     def mean(self) -> Floats:
-        return self._latest.mean.copy()
-
-    @property
-    def root(self) -> Floats:
-        """Upper triangular, with root @ root.T = cov."""
-        if self._inverted[0] is not self._latest:
-            self._inverted = self._latest, np.asarray(np.linalg.inv(self._latest.root), float)
-        return self._inverted[1]
+        return self._known.mean()
 
     @property
     def cov(self) -> Floats:
-        """The covariance of the estimate's error."""
-        return np.asarray(self.root @ self.root.T)
+        """The covariance of the estimate's error. An undetermined variance is infinite."""
+        return self._known.cov()
 
-    def update(self, reading: ArrayLike, regressors: ArrayLike, noise_cov: ArrayLike) -> None:
-        """Take reading = regressors @ parameters + noise. `noise_cov` may be variances."""
-        observed = _finite(reading, "the reading").ravel()
-        rows = _finite(regressors, "the regressors").reshape(len(observed), len(self._latest.mean))
-        whitener = _whitener(noise_cov, len(observed), "noise_cov")
+    @property
+    def root(self) -> Floats:
+        """A matrix with root @ root.T = cov, once that is finite."""
+        if self._known.excess is None and self.dof:
+            return self._known.root().copy()
+        values, vectors = np.linalg.eigh(np.nan_to_num(self.cov, posinf=0.0))
+        return np.asarray(vectors * np.sqrt(np.maximum(values, 0.0)))
 
-        def absorb(known: _Information) -> _Information:
-            residual = observed - rows @ known.mean
-            return known.absorb(known.mean, whitener @ residual, whitener @ rows)
+    @property
+    def _estimate(self) -> tuple[Floats, Floats]:
+        return self.mean, self.cov
 
-        self._settled = absorb(self._settled)
-        self._latest = absorb(self._latest) if self._early else self._settled
+    @property
+    def dof(self) -> float:
+        """The degrees of freedom of an estimated noise level."""
+        return self._known.level()[1]
+
+    @property
+    def noise_std(self) -> float:
+        """The deviation of a reading of unit weight, if no noise is given; else NaN."""
+        level, dof = self._known.level()
+        return math.nan if not self._known.estimated else level if dof else math.inf
+
+    @property
+    def fisher(self) -> Floats:
+        """The information in the readings that are remembered."""
+        return self._readings().T @ self._readings()
+
+    @property
+    def cramer_rao(self) -> Floats:
+        """The least covariance of an unbiased estimate of fixed parameters."""
+        return Factor(self._readings()).cov()
+
+    @property
+    def van_trees(self) -> Floats:
+        """The bound for parameters drawn from the prior. Nonlinear readings count as linearised."""
+        return Factor(triangle(self._readings(), self._known.prior)).cov()
+
+    @property
+    def unobserved(self) -> list[Floats]:
+        """Unit changes of the parameters that the readings do not notice."""
+        return list(Factor(self._known.readings[:-1, :-1], self._known.error).unobserved)
+
+    @property
+    def status(self) -> str:
+        if self.unobserved:
+            return "unobservable"
+        return "converged" if self.dof else "too few readings"
+
+    def interval(self, probability: float = 0.95) -> dict[str, tuple[float, float]]:
+        """By Student's t, so that it holds when the noise level comes from few readings."""
+        return self._interval(probability, self.dof)
+
+    def update(
+        self,
+        reading: ArrayLike,
+        regressors: ArrayLike,
+        noise_cov: ArrayLike | None = None,
+        *,
+        weights: ArrayLike | None = None,
+    ) -> bool:
+        """Take reading = regressors @ parameters + noise. Returns False if it was left out.
+
+        `noise_cov` and `weights` are a number, one for each channel, or a matrix. With no
+        `noise_cov` the level is estimated; then no reading may have one.
+        """
+        known, observed = self._known, np.array(reading, float).ravel()
+        rows, channels = np.array(regressors, float, order="C"), len(observed)
+        if rows.size != channels * known.size or (channels > 1 < known.size != rows.shape[-1]):
+            raise ValueError(f"regressors must be {channels} x {known.size}, not {rows.shape}")
+        if weights is not None or self._guard or self._early:
+            rows = finite(rows, "the regressors").reshape(channels, -1)
+            held = self._hold(observed, rows.__matmul__, lambda at: rows, noise_cov, weights)
+            return self._take(held, linear=True)
+        cov = np.array(1.0 if noise_cov is None else noise_cov, float)
+        stack, fault = np.empty((channels, known.size + 1)), triangles.BAD_NOISE
+        if cov.size == 1 or cov.shape in ((channels,), (channels, channels)):
+            fault = triangles.whiten(observed, rows.ravel(), cov.ravel(), known.origin, stack)
+        if fault == triangles.BAD_NOISE:
+            raise ValueError(
+                f"noise_cov must be variances or a positive definite {channels} x {channels} matrix"
+            )
+        if fault:
+            raise ValueError("the reading and the regressors must be finite")
+        if known.estimated != (noise_cov is None):
+            self._estimate_level(noise_cov is None)
+        if self._forgetting < 1:
+            known.forget(self._forgetting)
+        known.absorb(stack, stack)
+        return True
 
     def update_nonlinear(
         self,
         reading: ArrayLike,
         function: Callable[[Floats], ArrayLike],
-        noise_cov: ArrayLike,
+        noise_cov: ArrayLike | None = None,
         jacobian: Callable[[Floats], ArrayLike] | None = None,
-    ) -> None:
-        """Take reading = function(parameters) + noise. The default Jacobian is by differences."""
-        observed = _finite(reading, "the reading").ravel()
-        whitener = _whitener(noise_cov, len(observed), "noise_cov")
-        scale = 0.1 * np.sqrt(self.cov.diagonal())
+        *,
+        weights: ArrayLike | None = None,
+    ) -> bool:
+        """Take reading = function(parameters) + noise. The default Jacobian is by differences.
 
-        def columns(points: Floats) -> Floats:
-            return np.array([np.ravel(function(point)) for point in points.T], dtype=float).T
+        The function may be called again at later updates, and must then give the same.
+        """
+        return self._take(self._hold(reading, function, jacobian, noise_cov, weights), linear=False)
 
-        def misfit(parameters: Floats) -> tuple[Floats, Floats]:
-            if jacobian is None:
-                value, slope = differentiate(columns, parameters, scale, [])
-            else:
-                value = np.ravel(function(parameters))
-                slope = np.reshape(jacobian(parameters), (len(observed), -1))
-            return whitener @ (observed - value), whitener @ slope
+    def elapse(self, dt: float) -> None:
+        """Let `dt` seconds pass."""
+        if not 0 <= dt < math.inf:
+            raise ValueError(f"dt must be finite and not negative, not {dt}")
+        if dt and self._memory < math.inf:
+            self._forget(math.exp(-dt / self._memory))
+        if dt and self._drift.any():
+            steps = self._drift * math.sqrt(dt)
+            if self._early:
+                # Readings can be solved together only while the parameters are about the same.
+                self._wandered += float(np.sum((self._known.total[:-1, :-1] * steps) ** 2))
+                if self._wandered > 0.1:
+                    self._settle(self._known)
+                else:
+                    self._before.drift(steps)
+            self._known.drift(steps)
 
-        self._latest = _gauss_newton(self._settled, [*self._early, misfit], self._latest.mean)
-        self._joint -= 1
-        if self._joint > 0:
-            self._early.append(misfit)
+    def state(self) -> dict[str, Any]:
+        """Plain data for `restore`. Readings still held are saved as they are now linearised."""
+        return saved(self._known, self._joint)
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Go on from a `state`. Raises ValueError, and changes nothing, if it does not fit."""
+        known, self._joint = restored(state, self._known.size)
+        self._guard = Guard(known.size) if self._guard else None
+        self._settle(known)
+
+    def _readings(self) -> Floats:
+        level, dof = self._known.level()
+        return self._known.readings[:-1, :-1] * (1 / level if dof else 0.0)
+
+    def _settle(self, known: Information) -> None:
+        self._known = self._before = known
+        self._early: list[Held] = []
+        self._wandered = 0.0
+
+    def _estimate_level(self, estimated: bool) -> None:
+        if self._known.estimated != estimated and self._known.count:
+            raise ValueError("give noise_cov with every reading or with none")
+        self._known.estimated = estimated
+
+    def _forget(self, factor: float) -> None:
+        self._known.forget(factor)
+        if self._early:
+            self._before.forget(factor)
+            for each in self._early:
+                each.fade(factor)
+
+    def _hold(
+        self,
+        reading: ArrayLike,
+        function: Callable[[Floats], ArrayLike],
+        jacobian: Callable[[Floats], ArrayLike] | None,
+        noise_cov: ArrayLike | None,
+        weights: ArrayLike | None,
+    ) -> Held:
+        observed = finite(reading, "the reading").flatten()
+        shape, identity = (1, len(observed)), np.eye(len(observed))[None]
+        noise = None if noise_cov is None else whitener(noise_cov, "noise_cov", shape)(identity)[0]
+        weight = None if weights is None else whitener(weights, "weights", shape)(identity)[0]
+        self._estimate_level(noise is None)
+        if weight is None:
+            return Held(observed, function, jacobian, identity[0] if noise is None else noise, None)
+        return Held(observed, function, jacobian, weight, noise)
+
+    @np.errstate(all="ignore")
+    def _take(self, reading: Held, linear: bool) -> bool:
+        at = self.mean
+        scale = at if reading.jacobian and not self._early else step_scale(self._known, at)
+        reading.linearise(at, scale)
+        if self._forgetting < 1:
+            self._forget(self._forgetting)
+        if self._guard and not self._guard.admits(self._known, reading):
+            if better := self._guard.overrule(self._known):
+                self._settle(better)
+            return better is not None
+        if linear:
+            reading.add_to(self._known)
+            if self._early:
+                reading.add_to(self._before)
+            return True
+        known = gauss_newton(self._known, [reading], at, scale, shortcut=True)
+        if self._early:
+            together, mean = [*self._early, reading], known.mean()
+            if self._joint == 1 or not still_linear(together, mean, 10 * known.level()[0]):
+                start = min(at, mean, key=lambda point: _squares(together, point))
+                known = gauss_newton(self._before, together, start, scale)
+        self._joint = max(self._joint - 1, 0)
+        if self._joint:
+            self._known = known
+            self._early.append(reading)
         else:
-            self._settled, self._early = self._latest, []
+            self._settle(known)
+        return True
 
 
-def _gauss_newton(prior: _Information, misfits: list[_Misfit], at: Floats) -> _Information:
-    def stacked(parameters: Floats) -> tuple[Floats, Floats]:
-        with np.errstate(all="ignore"):
-            residuals, slopes = zip(*(misfit(parameters) for misfit in misfits), strict=True)
-        return np.concatenate(residuals), np.concatenate(slopes)
-
-    residual, slope = (_finite(part, "the function or its Jacobian") for part in stacked(at))
-    for _ in range(20):
-        solved = prior.absorb(at, residual, slope)
-        step, cost = solved.mean - at, prior.cost(at, residual)
-        if np.linalg.norm(solved.root @ step) < 1e-3:
-            return solved
-        for _ in range(30):
-            residual, slope = stacked(at + step)
-            if np.isfinite(slope).all() and prior.cost(at + step, residual) < cost:
-                break
-            step /= 2
-        else:
-            break
-        at = at + step
-    return _Information(solved.root, at)
-
-
-def _triangle(stack: Floats) -> Floats:
-    return np.asarray(np.linalg.qr(stack, mode="r"))
-
-
-def _finite(values: ArrayLike, name: str) -> Floats:
-    array = np.array(values, dtype=float)
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} must be finite")
-    return array
-
-
-def _whitener(cov: ArrayLike, size: int, name: str) -> Floats:
-    """W such that W cov W.T = I."""
-    matrix = _finite(cov, name)
-    try:
-        if matrix.ndim < 2:
-            matrix = np.diag(np.broadcast_to(matrix, size))
-        return np.asarray(np.linalg.inv(np.linalg.cholesky(matrix.reshape(size, size))), float)
-    except ValueError:
-        raise ValueError(f"{name} must be a positive definite {size} x {size} matrix") from None
+def _squares(readings: list[Held], at: Floats) -> float:
+    return float(np.nan_to_num(sum(np.sum(r.residual(at) ** 2) for r in readings), nan=np.inf))
