@@ -4,7 +4,7 @@ import subprocess
 import venv
 from pathlib import Path
 
-REQUIREMENTS = {"particles": ["particles==0.4", "numpy<2"]}
+REQUIREMENTS = {"particles": ["particles==0.4", "numpy<2"], "filterpy": ["filterpy==1.4.5"]}
 
 
 def python_for(peer: str) -> Path:

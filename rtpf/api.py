@@ -1,6 +1,6 @@
 """The names that `rtpf` offers."""
 
-from rtpf.calibration.batch import fit, fit_linear
+from rtpf.calibration.batch import fit, fit_likelihood, fit_linear
 from rtpf.calibration.calibrator import Calibrator
 from rtpf.calibration.recursive import RecursiveMAP
 from rtpf.calibration.report import Fit
@@ -65,5 +65,6 @@ __all__ = [
     "Uniform",
     "UntilDeadline",
     "fit",
+    "fit_likelihood",
     "fit_linear",
 ]

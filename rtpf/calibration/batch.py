@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtpf.arrays import Floats
+from rtpf.calibration.factor import information_rows, triangle
 from rtpf.calibration.gaussian import fit_gaussian
+from rtpf.calibration.likelihood import maximise, refit
 from rtpf.calibration.priors import Prior, PriorLike
 from rtpf.calibration.problem import Problem
 from rtpf.calibration.report import Fit, names_for
@@ -77,6 +79,33 @@ def fit_linear(regressors: ArrayLike, readings: ArrayLike, **options: Unpack[Opt
         return _fit(flat.__matmul__, lambda at: rows, observed, start, True, options)
 
 
+def fit_likelihood(
+    log_likelihood: Callable[[Floats], float],
+    start: ArrayLike | Mapping[str, float],
+    *,
+    prior: PriorLike = None,
+    information: Callable[[Floats], ArrayLike] | None = None,
+) -> Fit:
+    """Maximise the log-likelihood of all the readings, a function of the parameters' array.
+
+    It may be minus infinity or NaN where the parameters are impossible. `information` gives the
+    expected Fisher information; the default is the observed, the curvature at the fit.
+    """
+    point, names = _start(start, None)
+    known, size = Prior(prior, names, len(point)), len(point)
+
+    def expected(at: Floats) -> Floats:
+        assert information
+        matrix = np.asarray(information(at), dtype=float).reshape(size, size)
+        return triangle(information_rows(matrix))
+
+    with np.errstate(all="ignore"):
+        if finite(log_likelihood(point.copy()), "log_likelihood(start)").shape:
+            raise ValueError("log_likelihood must return one number, the sum over the readings")
+        starts = [point, np.where(known.known, known.mean, point)][: 1 + int(known.known.any())]
+        return maximise(log_likelihood, known, starts, names, expected if information else None)
+
+
 def _start(
     start: ArrayLike | Mapping[str, float], names: Sequence[str] | None
 ) -> tuple[Floats, tuple[str, ...]]:
@@ -134,6 +163,8 @@ def _fit(
     if shaped and (robust or weights is not None):
         raise ValueError("noise that is not Gaussian sets the weights itself: drop weights, robust")
     result = fit_gaussian(problem, noise, start, names, robust)
+    if shaped or prior.others:
+        result = refit(result, problem, parts if shaped else [], start)
     result.residuals = observed - problem.expect(result.mean).reshape(observed.shape)
     if observed.ndim == 1:
         result.noise_std = float(np.ravel(result.noise_std)[0])

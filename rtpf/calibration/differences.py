@@ -17,14 +17,16 @@ class Differences:
     def __init__(self, function: Callable[[Floats], Floats], size: int) -> None:
         self._function = function
         self._steps, self._tuned_at = np.zeros(size), np.full(size, np.inf)
+        self._idle = np.zeros(size, dtype=bool)  # nothing but rounding came of changing these
 
     def quick(self, at: Floats) -> Floats:
         """Central differences: about ten digits."""
         far = np.abs(at - self._tuned_at) > np.minimum(0.5 * np.abs(at), 1e5 * self._steps)
+        far |= self._idle
         if far.any():
             self._tune(at, np.flatnonzero(far).tolist())
         columns = [self._central(at, index, step) for index, step in enumerate(self._steps)]
-        return np.nan_to_num(np.array(columns).T, posinf=0.0, neginf=0.0)
+        return np.nan_to_num(np.array(columns).T, posinf=0.0, neginf=0.0) * ~self._idle
 
     def precise(self, at: Floats) -> tuple[Floats, Floats]:
         """Extrapolated (Richardson), with each column's relative error."""
@@ -82,6 +84,7 @@ class Differences:
                 step *= ratio
             if best != first and least < 1e-6:
                 break
+        self._idle[index] = least == np.inf
         return float(best)
 
 

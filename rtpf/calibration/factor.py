@@ -6,12 +6,13 @@ import copy
 
 import numpy as np
 
-from rtpf.arrays import Floats
+from rtpf.arrays import Flags, Floats
 
 _BLOCK = 1024  # rows that are factored at once, so that they stay in cache
 # With columns of equal length, rounding leaves singular values up to about 1e-13, while a
 # polynomial of the tenth degree, which can still be solved, has 2e-10.
 _ROUNDING = 1e-12
+BOUNDLESS = 1e140  # stands for the root of infinite information, which no factoring could take
 
 
 def triangle(*stacks: Floats) -> Floats:
@@ -60,6 +61,11 @@ class Factor:
         other.upper, other.root = self.upper * by, self.root / by
         return other
 
+    def blind_to(self, rows: Floats) -> Flags:
+        """Whether each row of regressors reaches into an unobserved direction."""
+        reach, most = np.abs(rows @ self.unobserved.T), np.abs(rows) @ np.abs(self.unobserved.T)
+        return np.asarray((reach > 1e-6 * most).any(axis=-1))
+
     def unobserved_part(self, change: Floats) -> Floats:
         return np.asarray(self._null.T @ (self._null @ (change * self._lengths)) / self._lengths)
 
@@ -79,13 +85,12 @@ def least_squares(*stacks: Floats, error: Floats | float = 0.0) -> tuple[Floats,
     return factor.solve(top[:, -1]), factor
 
 
-def inverse(information: Floats) -> Floats:
-    """Of a symmetric matrix, which may be singular or have infinite entries on its diagonal."""
+def information_rows(information: Floats) -> Floats:
+    """A with A.T @ A the given matrix, which may be singular or infinite on its diagonal."""
     finite = np.isfinite(information.diagonal())
-    cov, block = np.zeros_like(information), np.ix_(finite, finite)
+    rows, block = np.diag(np.where(finite, 0.0, BOUNDLESS)), np.ix_(finite, finite)
     if finite.any():
         scale = np.sqrt(np.maximum(information[block].diagonal(), 1e-300))
         values, vectors = np.linalg.eigh(information[block] / scale / scale[:, None])
-        rows = np.sqrt(np.where(values > _ROUNDING, values, 0.0))[:, None] * vectors.T * scale
-        cov[block] = Factor(triangle(rows)).cov()
-    return cov
+        rows[block] = np.sqrt(np.where(values > _ROUNDING, values, 0))[:, None] * vectors.T * scale
+    return rows

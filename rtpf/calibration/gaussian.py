@@ -35,8 +35,7 @@ def fit_gaussian(
         return (true(slopes) * scale[:, :, None]).reshape(-1, size)
 
     def information(at: Floats) -> Floats:
-        rows = informative(problem.slopes(at, precise=False)[0])
-        return rows.T @ rows
+        return triangle(informative(problem.slopes(at, precise=False)[0]))
 
     def log_likelihood(at: Floats) -> float:
         residuals = true(problem.readings - problem.expect(at)) * scale
@@ -47,6 +46,8 @@ def fit_gaussian(
     alone, cov = solution.factor, solution.factor.cov()
     if sandwich or prior.known.any():
         alone = Factor(triangle(informative(solution.slopes)), solution.error)
+    if dof and np.ptp(level):
+        cov += _doubt_in_weights(true(solution.slopes) * scale[:, :, None], solution.factor, dof)
     if noise and sandwich:
         weighted = problem.whiten(solution.slopes) * used[:, :, None]
         spread = noise.inverted().transposed()(problem.whiten.transposed()(weighted))
@@ -55,25 +56,32 @@ def fit_gaussian(
         cov = np.where(np.isinf(cov), np.inf, root.T @ root)
     unobserved = list(solution.factor.unobserved if np.isinf(cov).any() else alone.unobserved)
     status = "unobservable" if unobserved else "converged"
-    fisher, bound = alone.upper.T @ alone.upper, alone.cov()
     if not solution.converged:
         status = "not converged"
     if not dof:  # nothing is left over to tell the noise by
         status = "unobservable" if unobserved else "too few readings"
-        cov, bound = Factor(triangle(prior.rows)).cov(), np.diag(np.full(size, np.inf))
-        fisher, level = np.zeros((size, size)), level * np.inf
+        cov = Factor(triangle(prior.rows)).cov()
+        alone, level = Factor(np.zeros((size, size))), level * np.inf
     return Fit(
         names,
         solution.mean,
         cov,
         status,
         unobserved,
-        fisher,
-        bound,
+        alone,
         prior,
         log_likelihood,
         None if problem.linear else information,
         outliers=outliers,
         noise_std=level * (noise.deviations() if noise else 1.0),
         dof=dof,
+    )
+
+
+def _doubt_in_weights(slopes: Floats, factor: Factor, dof: float) -> Floats:
+    """What estimated levels add where channels share parameters (Kenward and Roger 1997)."""
+    rows = (slopes @ factor.root).swapaxes(0, 1)
+    shares = rows.swapaxes(1, 2) @ rows
+    return np.asarray(
+        4 / dof * factor.root @ (shares - shares @ shares).sum(axis=0) @ factor.root.T
     )

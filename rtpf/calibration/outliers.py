@@ -69,8 +69,7 @@ def find_outliers(
         doubt = np.sum((slopes @ factor.root) ** 2, axis=2) * ~kept[:, None]
         squares = np.sum((residuals / ratio) ** 2 / (1 + doubt), axis=1)
         good = squares <= gate(channels, np.inf if level_known else dof)
-        unseen = np.abs(slopes @ factor.unobserved.T)
-        good |= (unseen > 1e-6 * np.abs(slopes) @ np.abs(factor.unobserved.T)).any(axis=(1, 2))
+        good |= factor.blind_to(slopes).any(axis=1)
         if turn and np.array_equal(good & counted, kept):
             break
         kept, level = good & counted, level * ratio

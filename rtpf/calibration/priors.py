@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtpf.arrays import Floats
+from rtpf.calibration.factor import information_rows
 from rtpf.calibration.weighting import finite, prior_rows
 from rtpf.distributions import Distribution, Gaussian
 
@@ -62,11 +63,11 @@ class Prior:
             points[:, index] = part.from_uniform(rng.uniform(2.0**-53, 1, count))
         return points
 
-    def information(self) -> Floats:
-        matrix = self._gaussian.T @ self._gaussian
+    def information_rows(self) -> Floats:
+        own = np.zeros(len(self.mean))
         for index, part in self.others.items():
-            matrix[index, index] = shift_information(part)
-        return np.asarray(matrix)
+            own[index] = shift_information(part)
+        return np.vstack([self._gaussian, information_rows(np.diag(own))])
 
 
 def shift_information(distribution: Distribution) -> float:

@@ -80,9 +80,10 @@ class Problem:
                     gain = self._cost(scale, best.mean) - self._cost(scale, other.mean)
                     if gain > self._slack(scale, other):
                         best = other
-                    # Two equal fits that the parameters all matter to: the rank is the model's.
+                    # The same fit from elsewhere, with no loss of rank: the gap is the model's.
                     settled = abs(gain) <= self._slack(scale, best) and best.converged
-                    if _sound(best) or (settled and self._as_open_as(best, scale, start)):
+                    settled = settled and point is not start
+                    if _sound(best) or (settled and self._as_open_as(best, scale, point)):
                         break
         if best.factor.open.any():  # the search wanders along what makes no difference
             back = best.mean - best.factor.unobserved_part(best.mean - start)
@@ -124,6 +125,8 @@ class Problem:
             slopes = self.whiten(self.slopes(at, precise=False)[0]) * scale[:, :, None]
             return -np.vstack([slopes.reshape(-1, len(at)), self.prior.rows])
 
+        if not np.any(self._misfit(scale, start) @ jacobian(start)):  # SciPy would go on trying
+            return self._polish(scale, start)
         found = optimize.least_squares(
             lambda at: self._misfit(scale, at),
             start,

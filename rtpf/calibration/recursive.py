@@ -16,7 +16,7 @@ from rtpf.calibration.information import Information
 from rtpf.calibration.report import Named, names_for
 from rtpf.calibration.saving import restored, saved
 from rtpf.calibration.weighting import finite, prior_rows, whitener
-from rtpf.calibration.window import Held, gauss_newton, step_scale, still_linear
+from rtpf.calibration.window import Held, curved, gauss_newton, leverages, step_scale, still_linear
 from rtpf.kernels import triangles
 
 
@@ -26,6 +26,7 @@ class RecursiveMAP(Named):
     An infinite variance, the default, means no prior. For linear readings this is the batch
     solution. Nonlinear ones are linearised for good when they are taken, so the first `joint` of
     them (default: five a parameter) are solved together while the estimate is still far off.
+    Until it is near, a further reading can only take the place of one that tells less.
 
     `elapse` forgets with the time constant `memory`, in seconds, and lets the parameters `drift`
     by so much per root second; `forgetting` is a factor applied before each reading. None of them
@@ -119,6 +120,10 @@ class RecursiveMAP(Named):
             return "unobservable"
         return "converged" if self.dof else "too few readings"
 
+    @property
+    def converged(self) -> bool:
+        return self.status == "converged"
+
     def interval(self, probability: float = 0.95) -> dict[str, tuple[float, float]]:
         """By Student's t, so that it holds when the noise level comes from few readings."""
         return self._interval(probability, self.dof)
@@ -210,7 +215,7 @@ class RecursiveMAP(Named):
     def _settle(self, known: Information) -> None:
         self._known = self._before = known
         self._early: list[Held] = []
-        self._wandered = 0.0
+        self._wandered, self._stale = 0.0, False
 
     def _estimate_level(self, estimated: bool) -> None:
         if self._known.estimated != estimated and self._known.count:
@@ -248,28 +253,51 @@ class RecursiveMAP(Named):
         reading.linearise(at, scale)
         if self._forgetting < 1:
             self._forget(self._forgetting)
-        if self._guard and not self._guard.admits(self._known, reading):
-            if better := self._guard.overrule(self._known):
-                self._settle(better)
-            return better is not None
-        if linear:
+        admitted = self._guard is None or self._guard.admits(self._known, reading)
+        if admitted and linear:
             reading.add_to(self._known)
             if self._early:
                 reading.add_to(self._before)
+        elif admitted:
+            admitted = self._make_room(reading)
+            if admitted:
+                self._solve(reading, at, scale)
+        if self._guard and (better := self._guard.overrule(self._known)):
+            self._settle(better)
             return True
+        return admitted
+
+    def _make_room(self, reading: Held) -> bool:
+        """Keep a full window open while it is too early to linearise, as when a sensor has stood
+        still. It then holds the most telling readings; False if this is not one of them."""
+        if self._joint == 1 and self._early and curved(reading, self._known):
+            worth = leverages([*self._early, reading], self._known)
+            if (
+                worth[-1] <= 2 * worth.min()
+                and not self._known.factor().blind_to(reading.slope).any()
+            ):
+                return False
+            del self._early[worth[:-1].argmin()]
+            self._joint, self._stale = 2, True
+        return True
+
+    def _solve(self, reading: Held, at: Floats, scale: Floats) -> None:
         known = gauss_newton(self._known, [reading], at, scale, shortcut=True)
-        if self._early:
+        if self._early or self._stale:
             together, mean = [*self._early, reading], known.mean()
-            if self._joint == 1 or not still_linear(together, mean, 10 * known.level()[0]):
+            if (
+                self._joint == 1
+                or self._stale
+                or not still_linear(together, mean, 10 * known.level()[0])
+            ):
                 start = min(at, mean, key=lambda point: _squares(together, point))
                 known = gauss_newton(self._before, together, start, scale)
-        self._joint = max(self._joint - 1, 0)
+        self._joint, self._stale = max(self._joint - 1, 0), False
         if self._joint:
             self._known = known
             self._early.append(reading)
         else:
             self._settle(known)
-        return True
 
 
 def _squares(readings: list[Held], at: Floats) -> float:

@@ -27,9 +27,17 @@ class Held:
     whiten: Floats
     noise: Floats | None
 
+    @property
+    def standard(self) -> Floats:
+        """Takes the reading to units of its noise."""
+        return self.whiten if self.noise is None else self.noise
+
     def residual(self, at: Floats) -> Floats:
+        return self.whiten @ self.error(at)
+
+    def error(self, at: Floats) -> Floats:
         try:
-            return np.asarray(self.whiten @ (self.observed - np.ravel(self.function(at))))
+            return np.asarray(self.observed - np.ravel(self.function(at)))
         except (ArithmeticError, ValueError):  # as `math` raises outside a function's domain
             return np.full(len(self.observed), np.nan)
 
@@ -83,6 +91,22 @@ def step_scale(known: Information, at: Floats) -> Floats:
 def still_linear(readings: Sequence[Held], at: Floats, level: float) -> bool:
     gaps = np.concatenate([each.residual(at) - each.predicted(at) for each in readings])
     return bool(np.linalg.norm(gaps) <= _CLOSE * level)
+
+
+def curved(reading: Held, known: Information) -> bool:
+    """Whether its linearisation is off by more than its noise where the parameters may yet be."""
+    axes = known.root().T
+    if len(known.prior) < known.size:
+        axes = np.vstack([axes, 0.3 * np.linalg.norm(reading.at) * known.factor().unobserved])
+    points = reading.at + np.vstack([axes, axes.sum(axis=0) / np.sqrt(len(axes))])
+    gaps = [np.linalg.norm(reading.residual(point) - reading.predicted(point)) for point in points]
+    return not np.max(gaps) <= known.level()[0]
+
+
+def leverages(readings: Sequence[Held], known: Information) -> Floats:
+    """How much of what is known each reading accounts for."""
+    root = known.root()
+    return np.array([np.sum((each.whiten @ each.slope @ root) ** 2) for each in readings])
 
 
 def gauss_newton(
