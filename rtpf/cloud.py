@@ -171,6 +171,14 @@ class Cloud:
             self._generation = Generation(self.t, particles, parents)
         return (*self.past, self._generation)[-lag - 1 :]
 
+    def inherit(self, other: Cloud) -> None:
+        """Take the Kalman covariances and the ancestry of a cloud with the same particles."""
+        self.t, self.past = other.t, other.past
+        if self.linear and other.linear:
+            self.linear.put(0, self.n, other.linear.take(slice(self.n)))
+        if self.parents is not None and other.parents is not None:
+            self.parents[: self.n] = other.parents[: self.n]
+
     def heaviest(self) -> Floats:
         return self.particles[:, self.log_weights[: self.n].argmax()]
 

@@ -59,8 +59,15 @@ class Engine:
         self.belief = Belief(Timeline.begin(model), None, (), Parameters.begin(model), {}, FRESH, 0)
         self.calibrations = self.belief.parameters.calibrations
         """The newest that have been handed in. The belief adopts them when it next moves."""
+        self.names = model.names
+        """The states that estimates show; any after them are sampled parameters."""
         self.ticket = 0
         """Rises when an update begins or ends, so that a stale one can tell."""
+
+    def restore(self, seed: int, belief: Belief) -> None:
+        self.sampler.seed, self.belief = seed, belief
+        self.ticket += 1
+        self.predictor.forget()
 
     def free_cloud(self) -> Cloud:
         latest = self.belief.cloud
@@ -83,13 +90,13 @@ class Engine:
             parameters, shift = parameters.adopt(self.model, self.calibrations)
             legs += shift
         if parameters.sensitivity:
-            parameters = parameters.moved(steps)
+            parameters, steps = parameters.moved(steps)
         return legs + steps, parameters, wear
 
-    def shorten_legs(self) -> None:
-        """Move the whole cloud to the present, if too many legs have piled up."""
+    def shorten_legs(self, most: int = MOST_LEGS) -> None:
+        """Move the whole cloud to the present, if so many legs have piled up."""
         old = self.belief
-        if len(old.legs) < MOST_LEGS:
+        if len(old.legs) < most:
             return
         cloud, serial = self.free_cloud(), old.serial + 1
         cloud.begin(serial, old.cloud, old.legs, (), serial)

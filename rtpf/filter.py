@@ -6,8 +6,10 @@ import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+from rtpf.acquisition import Acquisition, Progress
 from rtpf.belief import Belief
 from rtpf.calibration.result import Calibration
 from rtpf.cloud import EVEN, Particles
@@ -36,6 +38,7 @@ class Snapshot:
     seed: int
     belief: Belief
     calibrations: Mapping[str, Calibration]
+    progress: Progress | None
 
 
 class ParticleFilter:
@@ -77,11 +80,9 @@ class ParticleFilter:
         marginalise = [marginalise] if isinstance(marginalise, str) else marginalise
         n_max = _size("n_max", rule.most if n_max is None else n_max)
         self.model, self._layout = model, (frozenset(marginalise), lag)
-        self._engine = Engine(
-            model,
-            rule,
+        build = partial(
+            Engine,
             seed=secrets.randbits(63) if seed is None else int(seed) % 2**63,
-            proposal=proposal,
             marginalise=marginalise,
             lag=lag,
             n_min=_size("n_min", n_min),
@@ -91,7 +92,17 @@ class ParticleFilter:
             regularise=regularise,
             clock=clock,
         )
+        self._engine = self._tracking = build(model, rule, proposal=proposal)
+        self._acquisition = Acquisition.if_needed(self._tracking, build, rule, proposal)
+        if self._acquisition:
+            self._engine = self._acquisition.engine
         self._last: Update | None = None
+
+    def _settled(self) -> Engine:
+        """The engine for the next message."""
+        if self._engine is not self._tracking and self._acquisition and self._acquisition.settle():
+            self._engine = self._tracking
+        return self._engine
 
     def update(
         self,
@@ -135,7 +146,8 @@ class ParticleFilter:
     ) -> Update:
         if deadline is not None and not 0 <= deadline < LARGEST:
             raise ValueError(f"deadline must be a number of seconds, not {deadline}")
-        engine, sensor = self._engine, self.model.sensors.get(name) or self.model.sensor(name)
+        engine = self._settled() if self._acquisition else self._engine
+        sensor = engine.model.sensors.get(name) or engine.model.sensor(name)
         if values or fields is None:
             fields = _merged(fields, values, sensor.fields)
         timeline, steps = engine.belief.timeline.reach(self.model, number(t, "t"))
@@ -147,14 +159,14 @@ class ParticleFilter:
         self, name: str, fields: Fields | None = None, /, *, t: float, **values: Any
     ) -> Estimate:
         """Take an input's values, and return the prediction for its time."""
-        engine, source = self._engine, self.model.input(name)
+        engine, source = self._settled(), self.model.input(name)
         arrived, fields = engine.clock(), _merged(fields, values, source.channels)
         timeline, steps = engine.belief.timeline.apply(self.model, source, number(t, "t"), fields)
         return Update(engine, timeline, steps, arrived).finish()
 
     def predict(self, t: float) -> Estimate:
         """Move on to time `t` without a reading."""
-        engine = self._engine
+        engine = self._settled()
         timeline, steps = engine.belief.timeline.reach(self.model, number(t, "t"))
         return Update(engine, timeline, steps, engine.clock()).finish()
 
@@ -175,27 +187,29 @@ class ParticleFilter:
         return smoothed(self._engine)
 
     def calibrate(self, sensor: str, calibration: Calibration) -> bool:
-        """Use new values for a sensor's parameters from the next step that moves time on.
+        """Use new values for a sensor's parameters, or those of the "motion", from the next
+        step that moves time on.
 
         Returns False, and changes nothing, unless its version is newer than the one held.
         """
-        self.model.sensor(sensor)
-        held = self._engine.calibrations
+        engine = self._tracking
+        held = engine.calibrations
         if sensor not in held:
+            self.model.sensor(sensor)
             raise Refused("unknown_parameter", f"the sensor {sensor!r} has no parameters")
         if calibration.version <= held[sensor].version:
             return False
-        if calibration.cov.any() and not self._engine.belief.parameters.sensitivity:
+        if calibration.cov.any() and not engine.belief.parameters.sensitivity:
             raise Refused(
                 "unknown_parameter",
                 f"give the parameters of {sensor!r} priors, if they are to be uncertain",
             )
-        self._engine.calibrations = {**held, sensor: held[sensor].updated(calibration)}
+        engine.calibrations = {**held, sensor: held[sensor].updated(calibration)}
         return True
 
     def prepare(self) -> None:
         """Do now what the next message would otherwise start with. Call it in idle time."""
-        engine = self._engine
+        engine = self._settled()
         engine.shorten_legs()
         if (cloud := engine.belief.cloud) and cloud.ess < EVEN * cloud.n:
             cloud.tabulate(engine.sampler.seed)
@@ -205,7 +219,8 @@ class ParticleFilter:
     def warm_up(self) -> None:
         """Load or compile the kernels and map the buffers, so that no deadline pays for it."""
         before = self.snapshot()
-        warm_up(self, self._engine)
+        for engine in {self._engine, self._tracking}:
+            warm_up(engine)
         self.restore(before)
 
     @property
@@ -213,7 +228,7 @@ class ParticleFilter:
         """A copy of the particles behind the latest estimate."""
         belief = self._engine.belief
         cloud = self._engine.present(belief.cloud, belief.legs)
-        states = cloud.particles[:, : cloud.n].copy()
+        states = cloud.particles[: len(self.model.names), : cloud.n].copy()
         return Particles(dict(zip(self.model.names, states, strict=True)), cloud.weights())
 
     def innovation(self) -> Innovation | None:
@@ -221,25 +236,35 @@ class ParticleFilter:
 
         None if it had no reading, or its sensor is a `Likelihood`.
         """
-        return self._last.innovation() if self._last else None
+        innovation = self._last.innovation() if self._last else None
+        if innovation and self._acquisition:
+            return replace(innovation, sampled=self._acquisition.sampled())
+        return innovation
 
     def snapshot(self) -> Snapshot:
         """Everything needed to go on from here. It costs a copy of the last two clouds."""
         engine, cloud = self._engine, self._engine.belief.cloud
         belief = replace(engine.belief, cloud=cloud and cloud.copy(generations=2))
-        return Snapshot(self.model, self._layout, engine.sampler.seed, belief, engine.calibrations)
+        seed, calibrations = engine.sampler.seed, self._tracking.calibrations
+        progress = self._acquisition.progress if self._acquisition else None
+        return Snapshot(self.model, self._layout, seed, belief, calibrations, progress)
 
     def restore(self, snapshot: Snapshot) -> None:
         """Go back to a snapshot. The same messages then give the same estimates."""
-        engine, cloud = self._engine, snapshot.belief.cloud
+        engine, cloud = self._tracking, snapshot.belief.cloud
         if snapshot.model is not self.model or snapshot.layout != self._layout:
             raise ValueError("the snapshot is of a filter with another model, marginalise or lag")
         if cloud and cloud.n > engine.n_max:
             raise ValueError(f"the snapshot has {cloud.n} particles, above n_max = {engine.n_max}")
-        engine.sampler.seed, engine.belief = snapshot.seed, snapshot.belief
         engine.calibrations, self._last = snapshot.calibrations, None
-        engine.ticket += 1
-        engine.predictor.forget()
+        if self._acquisition:
+            self._acquisition.progress = snapshot.progress or Progress(over=True)
+        if snapshot.progress and not snapshot.progress.over:
+            if not self._acquisition:
+                raise ValueError("the snapshot is of a filter with other settings")
+            engine = self._acquisition.engine
+        engine.restore(snapshot.seed, snapshot.belief)
+        self._engine = engine
 
 
 def _size(name: str, value: float) -> int:

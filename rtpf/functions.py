@@ -1,5 +1,6 @@
 """Calling a user's function, and saying in the model's own names what went wrong."""
 
+import copy
 import keyword
 import traceback
 from collections import namedtuple
@@ -16,15 +17,17 @@ from rtpf.errors import ModelError
 class Step:
     """What a model's function is told besides the state.
 
-    `t` is the time (s) at the end of the step and `dt` its length, None for a sensor.
-    `u` holds the inputs, `p` the
-    parameters and `c` the context that came with a reading, each as attributes.
+    `t` is the time (s) at the end of the step and `dt` its length, None for a sensor. `u` holds the
+    inputs, `p` the parameters and `c` the context that came with a reading, each as attributes.
     """
 
     __slots__ = ("c", "dt", "p", "t", "u")
 
     def __init__(self, t: float, dt: Any, u: Any, p: Any, c: Any) -> None:
         self.t, self.dt, self.u, self.p, self.c = t, dt, u, p, c
+
+    def having(self, parameters: Any) -> "Step":
+        return Step(self.t, self.dt, self.u, parameters, self.c)
 
 
 def record(title: str, names: Iterable[str]) -> Any:
@@ -53,6 +56,12 @@ class UserFunction:
             raise ModelError(f"{role} must be a function, not {function!r}")
         self.function, self.outputs = function, tuple(outputs)
         self.label = f"{role} function {getattr(function, '__name__', type(function).__name__)!r}"
+
+    def replaced(self, function: Callable[..., Any]) -> "UserFunction":
+        """Another function, whose faults go by this one's name."""
+        twin = copy.copy(self)
+        twin.function = function
+        return twin
 
     def __call__(self, *arguments: Any) -> Any:
         try:

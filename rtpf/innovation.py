@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,14 @@ from rtpf.parameters import Parameters, Widened
 from rtpf.sensors import Reading, Sensor
 
 
+class Sampled(NamedTuple):
+    """What so many `readings` have shown of the uncertain parameters, the prior included."""
+
+    readings: int
+    mean: Floats
+    cov: Floats
+
+
 @dataclass(frozen=True)
 class Innovation:
     """A reading less its prediction, for the `channels` that it has.
@@ -23,10 +32,12 @@ class Innovation:
     squared residual over the squared gate, for the worst channel. `parameters` are the
     values in use, of all sensors, and `version` is their newest. If any are uncertain,
     `sensitivity` (channels, parameters) is how the prediction would differ had they always
-    differed; it is None until the cloud has narrowed to one mode.
+    differed; it is None until the cloud has narrowed to one mode. Until then the filter may have
+    `sampled` the parameters itself.
     """
 
     t: float
+    sensor: str
     channels: tuple[str, ...]
     residual: Floats
     cov: Floats
@@ -35,6 +46,7 @@ class Innovation:
     version: int
     parameters: Floats
     sensitivity: Floats | None
+    sampled: Sampled | None = None
 
 
 def innovation_of(
@@ -58,6 +70,7 @@ def innovation_of(
         reading = reading.own
     return Innovation(
         t=reading.step.t,
+        sensor=next(name for name, each in model.sensors.items() if each is sensor),
         channels=tuple(sensor.channels[row] for row in reading.present),
         residual=residual,
         cov=scatter + sensor.noise_cov(reading),

@@ -1,18 +1,40 @@
 """Derivatives of a model's functions, by central differences."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from rtpf.arrays import Floats
+from rtpf.arrays import Flags, Floats
 from rtpf.derivatives import differentiate
 from rtpf.functions import Step
 from rtpf.model import Model
+from rtpf.motion import Transition
+from rtpf.noise import Noise
 from rtpf.sensors import Sensor
+
+_COPIES = 256  # that stand in for a motion known only by its sampler
+
+
+def mean_move(model: Model, state: Floats, step: Step, seed: float = 0.5) -> Floats:
+    """Where a state goes without noise; for a `Transition`, on average under one `seed`."""
+    if isinstance(model.motion, Transition):
+        return np.asarray(_draws(model, state, step, seed).mean(axis=1))
+    return model.move(state[:, None], model.motion.noise.mean[:, None], step)[:, 0]
+
+
+def _draws(model: Model, state: Floats, step: Step, seed: float = 0.5) -> Floats:
+    return model.move(np.repeat(state[:, None], _COPIES, 1), np.full((1, _COPIES), seed), step)
 
 
 def linearise_motion(
     model: Model, state: Floats, scale: Floats, step: Step
 ) -> tuple[Floats, Floats, Floats]:
-    """The moved state, and its Jacobians in the state and in the noise."""
+    """The moved state, its Jacobian in the state, and the covariance that the noise adds."""
+    if isinstance(model.motion, Transition):  # differences under common random numbers
+        draws, steps = _draws(model, state, step), np.maximum(scale, 1e-6)
+        moved = draws.mean(axis=1)
+        shifted = [mean_move(model, state + shift, step) - moved for shift in np.diag(steps)]
+        return moved, np.array(shifted).T / steps, np.atleast_2d(np.cov(draws))
     noise, size = model.motion.noise, len(state)
     with np.errstate(all="ignore"):
         moved, jacobian = differentiate(
@@ -25,7 +47,7 @@ def linearise_motion(
         # At the edge of the function's domain, take the state to stay as it is.
         jacobian = np.where(np.isfinite(jacobian), jacobian, np.eye(*jacobian.shape))
         moved = np.where(np.isfinite(moved), moved, state)
-    return moved, jacobian[:, :size], jacobian[:, size:]
+    return moved, jacobian[:, :size], jacobian[:, size:] @ noise.cov @ jacobian[:, size:].T
 
 
 def linearise_sensor(
@@ -35,18 +57,13 @@ def linearise_sensor(
     return differentiate(lambda x: model.expect(sensor, x, step), state, scale, sensor.angles)
 
 
-def linearise_parameters(
-    model: Model, sensor: Sensor, state: Floats, parameters: Floats, step: Step
-) -> tuple[Floats, Floats]:
-    """The expected reading and its Jacobian in the sensor's parameters."""
-    x = model.named(state[:, None])
+def parameter_slopes(
+    function: Callable[[Step], Floats], step: Step, prior: Noise, angles: Flags | list[bool]
+) -> Floats:
+    """The Jacobian of a vector that depends on `step.p`, whose `prior` gives the scales."""
 
-    def expect(columns: Floats) -> Floats:
+    def each(columns: Floats) -> Floats:
         # One call for each column, since a user's function may need its parameters as scalars.
-        expected = np.empty((columns.shape[1], len(sensor.channels), 1))
-        for rows, values in zip(expected, columns.T.tolist(), strict=True):
-            varied = Step(step.t, step.dt, step.u, sensor.parameter_type._make(values), step.c)
-            sensor.function.into(rows, x, varied)
-        return expected[:, :, 0].T
+        return np.array([function(step.having(step.p._make(p))) for p in columns.T.tolist()]).T
 
-    return differentiate(expect, parameters, 0.01 * sensor.prior.std, sensor.angles)
+    return differentiate(each, np.array(step.p), 0.01 * prior.std, angles)[1]

@@ -17,6 +17,8 @@ from rtpf.trial import try_functions
 
 Part = TypeVar("Part")
 
+MOTION = "motion"  # stands for the motion where parameters go by their sensor's name
+
 
 @dataclass(frozen=True)
 class State:
@@ -69,14 +71,18 @@ class Model:
         self.angles = np.array([each.angle for each in state.values()], dtype=bool)
         self.resolutions = np.array([each.resolution or np.inf for each in state.values()], float)
         self.prior = Noise({name: s.prior for name, s in state.items()}, correlation, "the prior")
+        self.correlation = correlation
+        self.priors = {name: each.prior for name, each in sensors.items() if each.prior.names}
+        """Of the parameters, by sensor, and under `MOTION` if the motion has uncertain ones."""
+        if motion.prior.std.any():
+            if MOTION in sensors:
+                raise ModelError(f"a sensor cannot be called {MOTION!r} if the motion has priors")
+            self.priors[MOTION] = motion.prior
         self.parameter_columns: dict[str, slice] = {}
-        """Where each sensor's parameters are among those of all sensors."""
+        """Where each of `priors` is among all parameters."""
         count = 0
-        for name, sensor in self.sensors.items():
-            if sensor.prior.names:
-                self.parameter_columns[name] = slice(
-                    count, count := count + len(sensor.prior.names)
-                )
+        for name, prior in self.priors.items():
+            self.parameter_columns[name] = slice(count, count := count + len(prior.names))
         self.transition = UserFunction(motion.function, "the motion", self.names)
         self.trial = try_functions(self)
 

@@ -10,7 +10,7 @@ from rtpf.arrays import Floats
 from rtpf.distributions import Distribution, Uniform, generator
 from rtpf.errors import ModelError
 from rtpf.functions import Step, record
-from rtpf.noise import Correlation, Noise
+from rtpf.noise import Correlation, Noise, parameter_priors
 
 
 class Input:
@@ -30,8 +30,9 @@ class Input:
 class Motion:
     """`function(x, noise, step)` returns a dict with every state's value at `step.t`.
 
-    `parameters` are constants, read as `step.p.<name>`. A discrete-time model gives its `period`
-    (s): the function then runs once for each whole period, however messages are spaced.
+    `parameters` (`step.p.<name>`) are numbers, or priors if they are to be identified. A
+    discrete-time model gives its `period` (s): the function then runs once for each whole period,
+    however messages are spaced.
     """
 
     def __init__(
@@ -40,16 +41,14 @@ class Motion:
         noise: Mapping[str, Distribution] | None = None,
         *,
         correlation: Correlation | None = None,
-        parameters: Mapping[str, float] | None = None,
+        parameters: Mapping[str, Distribution | float] | None = None,
         period: float | None = None,
     ) -> None:
         self.function = function
         self.noise = Noise(noise or {}, correlation, "the motion's noise")
         self.noise_type = record("noise", self.noise.names)
-        for name, value in (parameters or {}).items():
-            if isinstance(value, Distribution):
-                raise ModelError(f"the motion's parameter {name!r} must be a number, or a state")
-        self.parameters = record("parameters", parameters or {})(**(parameters or {}))
+        self.prior = parameter_priors(parameters, "the motion's")
+        self.parameters = record("parameters", self.prior.names)._make(self.prior.mean.tolist())
         if period is not None and not period > 0:
             raise ModelError(f"the motion's period must be positive, not {period}")
         self.period = period
@@ -66,7 +65,7 @@ class Transition(Motion):
         sample: Callable[[Any, Step, np.random.Generator], Any],
         log_density: Callable[[Any, Any, Step], Floats] | None = None,
         *,
-        parameters: Mapping[str, float] | None = None,
+        parameters: Mapping[str, Distribution | float] | None = None,
         period: float | None = None,
     ) -> None:
         @functools.wraps(sample)

@@ -80,3 +80,12 @@ class Noise:
         if rows:
             lower = np.linalg.cholesky(self.cov[rows][:, rows])[:, :, None].copy()
             batched.whiten(lower, values - self.mean[rows, None], logs)
+
+
+def parameter_priors(parameters: Mapping[str, Distribution | float] | None, owner: str) -> Noise:
+    """A function's parameters, of which plain numbers are known exactly."""
+    priors = {
+        name: Gaussian(prior, 0) if isinstance(prior, int | float) else prior
+        for name, prior in (parameters or {}).items()
+    }
+    return Noise(priors, None, f"{owner} parameters")

@@ -28,13 +28,14 @@ def forecast(engine: Engine, t: float, longest: float | None) -> Estimate:
     for time in [*(timeline.t + span * index / count for index in range(1, count)), t]:
         timeline, more = timeline.reach(model, time)
         steps += more
+    parameters, moves = belief.parameters.moved(tuple(steps))
     size = max(belief.cloud.n if belief.cloud else 0, SIZE)
     cloud, key = engine.sampler.new_cloud(size), -(2**62) - belief.serial
-    cloud.begin(key, belief.cloud, (*belief.legs, *steps), (), key)
+    cloud.begin(key, belief.cloud, belief.legs + moves, (), key)
     engine.sampler.fill(cloud, size)
-    estimate = _estimate(engine, t, model.names, cloud)
-    if shadow := belief.parameters.sensitivity:
-        estimate.cov[...] += shadow.moved(steps).state_cov()
+    estimate = _estimate(engine, t, engine.names, cloud)
+    if parameters.sensitivity:
+        estimate.cov[...] += parameters.sensitivity.state_cov()
     return estimate
 
 
@@ -49,7 +50,7 @@ def smoothed(engine: Engine) -> Estimate | None:
     ancestors = cloud.parents[: cloud.n]
     for generation in reversed(generations[1:]):
         ancestors = generation.parents[ancestors]
-    names, linear = engine.model.names, cloud.linear.rows if cloud.linear else []
+    names, linear = engine.names, cloud.linear.rows if cloud.linear else []
     rows = [row for row in range(len(names)) if row not in linear]
     particles = generations[0].particles[rows]
     # Descendants' weights are pooled, so that the effective size counts distinct ancestors.
@@ -66,5 +67,5 @@ def smoothed(engine: Engine) -> Estimate | None:
 def _estimate(engine: Engine, t: float, names: tuple[str, ...], cloud: Cloud) -> Estimate:
     belief = engine.belief
     worst = max(health(belief.streaks, belief.cloud), health(belief.streaks, cloud))
-    versions = belief.parameters.versions
-    return Estimate(t, names, cloud.summary(), cloud.n, cloud.ess, "predict", 0.0, worst, versions)
+    versions, summary = belief.parameters.versions, cloud.summary()[: 2 + len(names), : len(names)]
+    return Estimate(t, names, summary, cloud.n, cloud.ess, "predict", 0.0, worst, versions)

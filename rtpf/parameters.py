@@ -12,7 +12,7 @@ from rtpf.calibration.result import Calibration
 from rtpf.cloud import Cloud
 from rtpf.functions import Step
 from rtpf.legs import Legs, Shift
-from rtpf.model import Model
+from rtpf.model import MOTION, Model
 from rtpf.sensitivity import Linearised, Sensitivity
 from rtpf.sensors import Reading, Sensor
 
@@ -36,18 +36,21 @@ class Parameters(NamedTuple):
     @classmethod
     def begin(cls, model: Model) -> Parameters:
         priors = {
-            name: Calibration(0, sensor.nominal._asdict(), sensor.prior.cov, "prior")
-            for name, sensor in model.sensors.items()
-            if sensor.prior.names
+            name: Calibration(
+                0, dict(zip(prior.names, prior.mean, strict=True)), prior.cov, "prior"
+            )
+            for name, prior in model.priors.items()
         }
         uncertain = any(prior.cov.any() for prior in priors.values())
-        return cls._of(model, priors, Sensitivity(model, priors) if uncertain else None)
+        return cls.of(model, priors, Sensitivity(model, priors) if uncertain else None)
 
     @classmethod
-    def _of(
+    def of(
         cls, model: Model, calibrations: Mapping[str, Calibration], sensitivity: Sensitivity | None
     ) -> Parameters:
         values = {name: sensor.nominal for name, sensor in model.sensors.items()}
+        if MOTION in calibrations:
+            values.setdefault(MOTION, model.motion.parameters)
         for name, calibration in calibrations.items():
             values[name] = values[name]._make(calibration.mean.tolist())
         versions = {name: calibration.version for name, calibration in calibrations.items()}
@@ -58,14 +61,17 @@ class Parameters(NamedTuple):
     ) -> tuple[Parameters, Legs]:
         """Switch to new calibrations. Also returns the shift, if any, that the cloud must make."""
         if self.sensitivity is None:
-            return self._of(model, calibrations, None), ()
+            return self.of(model, calibrations, None), ()
         sensitivity, shift = self.sensitivity.recalibrated(calibrations)
-        return self._of(model, calibrations, sensitivity), (Shift(shift),)
+        return self.of(model, calibrations, sensitivity), (Shift(shift),)
 
-    def moved(self, legs: tuple[Step, ...]) -> Parameters:
-        if self.sensitivity is None or not legs:
-            return self
-        return self._replace(sensitivity=self.sensitivity.moved(legs))
+    def moved(self, steps: tuple[Step, ...]) -> tuple[Parameters, tuple[Step, ...]]:
+        """Also returns the steps, with the values in force for the motion's parameters."""
+        if self.sensitivity is None or not steps:
+            return self, steps
+        if self.sensitivity.moves:
+            steps = tuple(step.having(self.values[MOTION]) for step in steps)
+        return self._replace(sensitivity=self.sensitivity.moved(steps)), steps
 
     def widen(self, name: str, reading: Reading) -> Reading:
         """The reading with its noise widened by what the parameters leave unknown."""

@@ -51,7 +51,8 @@ def renew(
     bandwidth = (4 / ((len(mean) + 2) * cloud.ess)) ** (2 / (len(mean) + 4))  # Silverman 1986
     wanted, share = cov * min(bandwidth, 1.0), np.ones(len(mean))
     # A kernel wider than a state's resolution would blur modes that the user wants kept apart.
-    widest = _WIDEST * model.resolutions
+    # But the fewer particles survive, the wider are the gaps between them that it has to fill.
+    widest = _WIDEST * (cloud.n / cloud.ess) ** 0.5 * model.resolutions
     if cloud.linear:
         # Each mode has Kalman means of its own, so their kernel is held back just as much.
         variances, rows = np.maximum(wanted.diagonal(), 1e-300), cloud.linear.rows

@@ -1,4 +1,4 @@
-"""How the filter's estimate depends on its sensors' uncertain parameters.
+"""How the filter's estimate depends on uncertain parameters.
 
 A wrong parameter is partly absorbed into the state, so residuals alone understate it and the
 cloud alone understates the state's error. An extended Kalman filter that shadows the particle
@@ -10,6 +10,7 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +18,8 @@ import numpy as np
 from rtpf.arrays import Floats
 from rtpf.calibration.result import Calibration
 from rtpf.functions import Step
-from rtpf.linearise import linearise_motion, linearise_parameters, linearise_sensor
-from rtpf.model import Model
-from rtpf.motion import Transition
+from rtpf.linearise import linearise_motion, linearise_sensor, mean_move, parameter_slopes
+from rtpf.model import MOTION, Model
 from rtpf.sensors import Reading, Sensor
 
 _ONE_MODE = 1.5  # a cloud up to this many times as wide as the shadow counts as one mode
@@ -38,6 +38,7 @@ class Sensitivity:
     def __init__(self, model: Model, calibrations: Mapping[str, Calibration]) -> None:
         self.model, self.calibrations = model, calibrations
         self.columns = model.parameter_columns
+        self.moves = model.priors.get(MOTION) is model.motion.prior
         self.parameter_cov = self._joint_cov()
         self.mean, self.cov = model.prior.mean, model.prior.cov
         self.slope = np.zeros((len(model.names), len(self.parameter_cov)))
@@ -56,29 +57,18 @@ class Sensitivity:
         return np.asarray(np.sqrt(np.abs(self.cov.diagonal())))
 
     def moved(self, legs: Iterable[Step]) -> Sensitivity:
-        after, noise = copy.copy(self), self.model.motion.noise
+        after, model = copy.copy(self), self.model
         for leg in legs:
-            if isinstance(self.model.motion, Transition):
-                after.mean, by_state, added = after._sampled_leg(leg)
-            else:
-                after.mean, by_state, by_noise = linearise_motion(
-                    self.model, after.mean, after._scale(), leg
-                )
-                added = by_noise @ noise.cov @ by_noise.T
+            start = after.mean
+            after.mean, by_state, added = linearise_motion(model, start, after._scale(), leg)
             after.cov = by_state @ after.cov @ by_state.T + added
             after.slope = by_state @ after.slope
+            if self.moves:
+                with np.errstate(all="ignore"):
+                    move = partial(mean_move, model, start)
+                    direct = parameter_slopes(move, leg, model.motion.prior, model.angles)
+                after.slope[:, self.columns[MOTION]] += np.where(np.isfinite(direct), direct, 0.0)
         return after
-
-    def _sampled_leg(self, leg: Step) -> tuple[Floats, Floats, Floats]:
-        """For a motion known only by its sampler: differences under common random numbers."""
-        seed = np.full((1, 256), 0.5)
-
-        def sample(state: Floats) -> Floats:
-            return self.model.move(np.repeat(state[:, None], seed.size, axis=1), seed, leg)
-
-        draws, steps = sample(self.mean), np.maximum(self._scale(), 1e-6)
-        shifted = [(sample(self.mean + shift) - draws).mean(axis=1) for shift in np.diag(steps)]
-        return draws.mean(axis=1), np.array(shifted).T / steps, np.atleast_2d(np.cov(draws))
 
     def recalibrated(self, calibrations: Mapping[str, Calibration]) -> tuple[Sensitivity, Floats]:
         """Also returns the shift that gives the estimate which the new values would have led to."""
@@ -95,8 +85,12 @@ class Sensitivity:
             _, by_state = linearise_sensor(model, sensor, self.mean, self._scale(), step)
             by_parameters = by_state @ self.slope
             if name in self.columns:
-                _, direct = linearise_parameters(model, sensor, self.mean, np.array(step.p), step)
-                by_parameters[:, self.columns[name]] += direct
+                by_parameters[:, self.columns[name]] += parameter_slopes(
+                    lambda varied: model.expect(sensor, self.mean[:, None], varied)[:, 0],
+                    step,
+                    sensor.prior,
+                    sensor.angles,
+                )
         # Where the function has no derivative, the reading tells the shadow nothing.
         usable = np.isfinite(by_parameters).all(axis=1, keepdims=True)
         rows = reading.present
@@ -114,6 +108,12 @@ class Sensitivity:
         kept = np.eye(len(self.mean)) - gain @ by_state
         after.cov = kept @ self.cov @ kept.T + gain @ noise_cov @ gain.T
         after.slope = self.slope - gain @ linearised.by_parameters
+        return after
+
+    def begun(self, mean: Floats, cov: Floats, slope: Floats) -> Sensitivity:
+        """From a state whose covariance is `cov` if the parameters are right."""
+        after = copy.copy(self)
+        after.mean, after.cov, after.slope = mean, cov, slope
         return after
 
     def centred(self, mean: Floats) -> Sensitivity:

@@ -14,7 +14,7 @@ from rtpf.errors import ModelError, Refused
 from rtpf.fields import LARGEST, Fields, optional, required
 from rtpf.functions import Step, UserFunction, record
 from rtpf.kernels.densities import add_gaussian, to_residuals
-from rtpf.noise import Correlation, Noise
+from rtpf.noise import Correlation, Noise, parameter_priors
 
 
 class Reading:
@@ -65,12 +65,8 @@ class BaseSensor(ABC):
         self._unstretched = [1.0] * len(self.channels)
         self.context_type = record("context", self.context)
         self._no_context = self.context_type._make([math.nan] * len(self.context))
-        priors = {
-            name: Gaussian(prior, 0) if isinstance(prior, int | float) else prior
-            for name, prior in (parameters or {}).items()
-        }
-        self.prior = Noise(priors, None, "a sensor's parameters")
-        self.parameter_type = record("parameters", priors)
+        self.prior = parameter_priors(parameters, "a sensor's")
+        self.parameter_type = record("parameters", self.prior.names)
         self.nominal = self.parameter_type._make(self.prior.mean.tolist())
 
     @cached_property

@@ -211,11 +211,13 @@ class Update:
         belief = Belief(self._timeline, latest, legs, parameters, streaks, self._wear, self._serial)
         if parameters.sensitivity:
             summary[2:] += parameters.sensitivity.state_cov()
+        elif engine.names is not engine.model.names:
+            summary = summary[: 2 + len(engine.names), : len(engine.names)]
 
         elapsed = engine.clock() - self._arrived
         return belief, Estimate(
             self._timeline.t,
-            engine.model.names,
+            engine.names,
             summary,
             cloud.n,
             cloud.ess,

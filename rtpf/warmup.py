@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,13 +10,11 @@ from rtpf.engine import Engine
 from rtpf.errors import ModelError
 from rtpf.kernels.matrices import capped, root, scatter, whitener
 from rtpf.legs import Jitter
-
-if TYPE_CHECKING:
-    from rtpf.filter import ParticleFilter
+from rtpf.update import Update
 
 
-def warm_up(pf: ParticleFilter, engine: Engine) -> None:
-    """Leaves the filter in a made-up state."""
+def warm_up(engine: Engine) -> None:
+    """Leaves the engine in a made-up state."""
     model, t = engine.model, engine.belief.timeline.t
     for cloud in engine.clouds:
         cloud.touch()
@@ -33,8 +30,9 @@ def warm_up(pf: ParticleFilter, engine: Engine) -> None:
         # A function may well refuse made-up context; the real messages will tell.
         with contextlib.suppress(ModelError), np.errstate(all="ignore"):
             fields = dict.fromkeys(sensor.channels + sensor.context, 1.0)
-            update = pf.begin(name, fields, t=t, deadline=60.0)
+            update = Update(engine, *engine.belief.timeline.reach(model, t), engine.clock())
+            update.read(name, sensor, fields, 60.0)
             update.draw()
             engine.rule.needed(update)
             update.finish()
-            pf.innovation()
+            update.innovation()

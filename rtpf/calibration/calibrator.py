@@ -1,44 +1,63 @@
-"""Online calibration of a model's sensors."""
+"""Online calibration of a model's sensors and motion."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
 from rtpf.arrays import Floats
+from rtpf.calibration import comparisons
+from rtpf.calibration.comparisons import Comparison
+from rtpf.calibration.layout import Layout
+from rtpf.calibration.observability import CONVERGED, Observability
 from rtpf.calibration.recursive import RecursiveMAP
-from rtpf.calibration.result import Calibration
-from rtpf.cloud import wrapped
-from rtpf.errors import ModelError, Refused
-from rtpf.fields import Fields, number, optional
-from rtpf.functions import Step
-from rtpf.innovation import Innovation, noise_reach
-from rtpf.model import Model
-from rtpf.sensors import Reading, Sensor
+from rtpf.calibration.result import Calibration, matrix
+from rtpf.calibration.surprise import Surprise
+from rtpf.errors import Refused
+from rtpf.fields import Fields, number
+from rtpf.innovation import Innovation, Sampled
+from rtpf.model import MOTION, Model
 
-_CONVERGED = 0.1  # of each parameter's prior deviation
+_PATIENCE = 20  # readings in a row that the prior would explain and the fit does not
 
 
 class Calibrator:
-    """Fits every sensor parameter that has a prior, by recursive MAP.
+    """Fits every parameter that has a prior, by recursive MAP.
 
     They are fitted together, since one sensor's error can look like another's. Each method returns
     the new calibrations by sensor, or raises `Refused` if the reading was of no use. A reading
-    beyond `gate` deviations of its prediction is left out.
+    beyond `gate` deviations of its prediction is left out. Readings are forgotten with the time
+    constant `memory` (s), and `drift` says, by sensor and name, how far a parameter wanders in a
+    root second.
     """
 
-    def __init__(self, model: Model, gate: float = 5.0) -> None:
-        self.model, self._gate = model, gate
-        priors = [model.sensors[name].prior for name in model.parameter_columns]
-        if not any(prior.std.any() for prior in priors):
-            raise ModelError("no sensor has a parameter with a prior to calibrate")
-        self._nominal, self._prior_std = np.hstack([(p.mean, p.std) for p in priors])
-        self._free = np.flatnonzero(self._prior_std)
-        self._fit = RecursiveMAP(self._nominal[self._free], self._prior_std[self._free] ** 2)
-        self.version = 0
+    def __init__(
+        self,
+        model: Model,
+        *,
+        gate: float = 5.0,
+        memory: float | None = None,
+        drift: Mapping[str, Mapping[str, float]] | None = None,
+    ) -> None:
+        self.model, self._layout, self._gate, self._memory = model, Layout(model), gate, memory
+        self._drift = self._layout.vector(drift or {}, "drift")
+        self.version, self._t = 0, -math.inf
+        self._sampled: int | None = 0  # the filter's readings so far; None once it fits its own
+        self._start_afresh()
         self.calibrations = self._results()
+
+    def _start_afresh(self) -> None:
+        self._fit, self._observability = self._new_fit(), Observability(len(self._drift))
+        self._surprises: dict[str, Surprise] = {}
+        self._times: dict[str, float] = {}
+
+    def _new_fit(self) -> RecursiveMAP:
+        layout = self._layout
+        return RecursiveMAP(layout.mean, layout.std**2, memory=self._memory, drift=self._drift)
 
     def against_reference(
         self,
@@ -50,67 +69,101 @@ class Calibrator:
         inputs: Mapping[str, float] | None = None,
     ) -> dict[str, Calibration]:
         """Take a reading with the true state at its time. States it does not need may be absent."""
-        model, sensor = self.model, self.model.sensor(name)
-        if not isinstance(sensor, Sensor) or name not in self.calibrations:
-            raise Refused("unknown_parameter", f"the sensor {name!r} has no parameter with a prior")
-        held = [(inputs or {}).get(channel, 0.0) for channel in model.input_type._fields]
-        reading = sensor.read(fields, number(t, "t"), model.input_type._make(held), None)
-        if not reading.present:
-            raise Refused("empty", "the reading has none of the sensor's channels")
-        true = np.array([[optional(state, each)] for each in model.names], dtype=float)
-        rows, step = reading.present, reading.step
-        observed = (np.array(reading.values) - sensor.noise.mean)[rows]
-        angles = [sensor.angles[row] for row in rows]
+        t = number(t, "t")
+        made = comparisons.of_reading(self._layout, name, fields, state, t, inputs, self._gate)
+        return self._compare(name, made, t)
 
-        def expect(free: Floats) -> Floats:
-            own = self._all(free)[model.parameter_columns[name]].tolist()
-            varied = Step(step.t, step.dt, step.u, sensor.parameter_type._make(own), step.c)
-            expected = model.expect(sensor, true, varied)[rows, 0]
-            return np.asarray(observed - wrapped(observed - expected, angles))
+    def against_motion(
+        self,
+        before: Fields,
+        after: Fields,
+        *,
+        t: float,
+        dt: float,
+        inputs: Mapping[str, float] | None = None,
+    ) -> dict[str, Calibration]:
+        """Take two true states, `dt` apart with the second at `t`, for the motion's parameters."""
+        t, states, mean = number(t, "t"), (before, after), self._fit.mean
+        made = comparisons.of_move(self._layout, states, t, dt, inputs, self._gate, mean)
+        return self._compare(MOTION, made, t)
 
-        self._check(sensor, reading, observed, expect)
-        self._fit.update_nonlinear(observed, expect, sensor.noise_cov(reading))
-        return self._publish(self.version)
-
-    def _check(
-        self, sensor: Sensor, reading: Reading, observed: Floats, expect: Callable[[Floats], Floats]
-    ) -> None:
-        mean = self._fit.mean
+    def _compare(self, name: str, comparison: Comparison, t: float) -> dict[str, Calibration]:
+        observed, expect, cov, reach = comparison
+        mean, root = self._fit.mean, self._fit.root
         # Out to the gate itself, not by a derivative, so that a curved sensor is not shut out.
-        reaches = self._gate * self._fit.root.T
         with np.errstate(all="ignore"):
             centre = expect(mean)
-            swings = np.array([[expect(mean + r), expect(mean - r)] for r in reaches]) - centre
+            ends = np.array([[expect(mean + r), expect(mean - r)] for r in self._gate * root.T])
         if not np.isfinite(centre).all():
             raise Refused("no_reference", "the reference lacks a state that the sensor needs")
-        unknown = (swings**2).max(axis=1).sum(axis=0)
-        for row, gap, spread in zip(reading.present, observed - centre, unknown, strict=True):
-            reach = noise_reach(sensor.noise.parts[row], self._gate)[int(gap > 0)]
-            if abs(gap) > math.sqrt(spread + (reach * reading.stretch[row]) ** 2):
-                raise Refused("gated", f"the reading is {gap:.3g} from the reference")
+        swings = np.nan_to_num(ends - centre)
+        swings = np.where(np.abs(swings[:, 0]) > np.abs(swings[:, 1]), swings[:, 0], -swings[:, 1])
+        gap, slopes = observed - centre, np.linalg.solve(root.T, swings / self._gate).T
+        self._admit(name, t, gap, slopes, cov, np.where(gap > 0, reach[1], reach[0]))
+        self._fit.update_nonlinear(observed, expect, cov)
+        return self._publish(self.version)
 
     def against_filter(self, innovation: Innovation) -> dict[str, Calibration]:
         """Take any sensor's innovation, from `ParticleFilter.innovation`."""
         if not innovation.fused:
             raise Refused("gated", "the filter did not fuse the reading")
-        if innovation.sensitivity is None:
+        news = innovation.sampled is not None and self._adopt(innovation.sampled)
+        if innovation.sensitivity is not None:
+            free, cov = self._layout.free, innovation.cov
+            slopes = innovation.sensitivity[:, free]
+            observed = innovation.residual + slopes @ innovation.parameters[free]
+            # Heavy-tailed noise passes the filter's gate, yet must not drag a Gaussian fit along.
+            gap, reach = (
+                observed - slopes @ self._fit.mean,
+                self._gate * np.abs(cov.diagonal()) ** 0.5,
+            )
+            self._admit(innovation.sensor, innovation.t, gap, slopes, cov, reach)
+            self._fit.update(observed, slopes, cov)
+        elif not news:
             raise Refused("held", "the filter's cloud has not narrowed to one mode")
-        slope, used = innovation.sensitivity[:, self._free], innovation.parameters[self._free]
-        # Heavy-tailed noise passes the filter's gate, yet must not drag a Gaussian fit along.
-        gap = innovation.residual - slope @ (self._fit.mean - used)
-        spread = innovation.cov.diagonal() + ((slope @ self._fit.root) ** 2).sum(axis=1)
-        if np.any(gap**2 > self._gate**2 * spread):
-            raise Refused("gated", "the reading is too far from the filter's prediction")
-        try:
-            self._fit.update(innovation.residual + slope @ used, slope, innovation.cov)
-        except ValueError as error:
-            raise Refused("out_of_range", str(error)) from None
         return self._publish(max(self.version, innovation.version))
 
-    def _all(self, free: Floats) -> Floats:
-        values: Floats = self._nominal.copy()
-        values[self._free] = free
-        return values
+    def _adopt(self, sampled: Sampled) -> bool:
+        """Follow the filter's particles, as one reading that leads from the prior to them."""
+        if self._sampled is None or sampled.readings <= self._sampled:
+            return False
+        layout, self._sampled, self._fit = self._layout, sampled.readings, self._new_fit()
+        shares, axes = np.linalg.eigh(sampled.cov / np.outer(layout.std, layout.std))
+        for share, row in zip(shares, axes.T / layout.std, strict=True):
+            if 0 < share < 1 - 1e-6:
+                observed = row @ (layout.mean + (sampled.mean - layout.mean) / (1 - share))
+                self._fit.update(observed, row, share / (1 - share))
+        return True
+
+    def _admit(
+        self, name: str, t: float, gap: Floats, slopes: Floats, cov: Floats, reach: Floats
+    ) -> None:
+        """Bring the fit to time `t` and note how a reading compares with it, or refuse that."""
+        if t > self._t > -math.inf:
+            self._fit.elapse(t - self._t)
+        self._t, layout = t, self._layout
+        surprise, unknown = self._surprises.setdefault(name, Surprise()), slopes @ self._fit.root
+        try:
+            white = np.linalg.solve(np.linalg.cholesky(cov), slopes * layout.std)
+            scores = np.linalg.solve(np.linalg.cholesky(cov + unknown @ unknown.T), gap)
+        except np.linalg.LinAlgError:
+            raise Refused("out_of_range", "'cov' is not a covariance matrix") from None
+        since, self._times[name] = max(t - self._times.get(name, t), 0.0), t
+        kept = math.exp(-since / self._memory) if self._memory else 1.0
+
+        def beyond(gap: Floats, root: Floats) -> bool:
+            allowed = surprise.variance * reach**2 + self._gate**2 * np.sum(root**2, axis=1)
+            return bool(np.any(gap**2 > allowed))
+
+        if not beyond(gap, unknown * surprise.variance**0.5):
+            surprise.add(scores.tolist(), kept)
+            surprise.refused, self._sampled = 0, None
+            return self._observability.add(white)
+        if not beyond(gap + slopes @ (self._fit.mean - layout.mean), slopes * layout.std):
+            surprise.refused += 1
+        if surprise.refused >= _PATIENCE:  # the sensor has changed, or the fit went astray
+            self._start_afresh()
+        raise Refused("gated", f"the reading is {np.abs(gap).max():.3g} from its prediction")
 
     def _publish(self, after: int) -> dict[str, Calibration]:
         self.version = after + 1
@@ -118,14 +171,57 @@ class Calibrator:
         return self.calibrations
 
     def _results(self) -> dict[str, Calibration]:
-        values, results = self._all(self._fit.mean), {}
-        root = np.zeros((len(values), len(self._free)))
-        root[self._free] = self._fit.root
-        for name, part in self.model.parameter_columns.items():
-            prior, cov = self.model.sensors[name].prior, root[part] @ root[part].T
-            if prior.std.any():
-                narrow = np.all(cov.diagonal() <= (_CONVERGED * prior.std) ** 2)
-                status = "converged" if narrow else "converging" if self.version else "prior"
-                value = dict(zip(prior.names, values[part].tolist(), strict=True))
-                results[name] = Calibration(self.version, value, cov, status, root[part])
+        layout = self._layout
+        root = self._fit.root / layout.std[:, None]
+        unobserved = self._observability.unobserved(root)
+        excess = max((each.excess for each in self._surprises.values()), default=1.0)
+        if excess > 1:  # the readings' share of the error grows by so much; the prior's does not
+            axes, widths, _ = np.linalg.svd(root)
+            root = axes * widths * np.sqrt(excess - (excess - 1) * np.minimum(widths, 1.0) ** 2)
+        narrow = np.sum(root**2, axis=1) <= CONVERGED**2
+        results = layout.calibrations(
+            self.version, self._fit.mean, root * layout.std[:, None], bool(self._sampled)
+        )
+        for name, result in results.items():
+            result.unobserved = layout.directions(name, unobserved)
+            if result.unobserved:
+                result.status, result.advice = "unobservable", _advice(result.unobserved)
+            elif narrow[layout.rows[name]].all():
+                result.status = "converged"
+            elif not self.version:
+                result.status = "prior"
+            if name in self._surprises:
+                result.details["noise_ratio"] = self._surprises[name].variance ** 0.5
         return results
+
+    def state(self) -> dict[str, Any]:
+        """Plain data for `restore`."""
+        return {
+            "version": self.version,
+            "fit": self._fit.state(),
+            "readings": self._observability.count,
+            "recent": self._observability.recent.tolist(),
+            "surprises": {name: asdict(each) for name, each in self._surprises.items()},
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Go on from a `state`. Raises ValueError, and changes nothing, if it does not fit."""
+        fit, observability = self._new_fit(), Observability(len(self._drift))
+        try:
+            fit.restore(state["fit"])
+            version, observability.count = int(state["version"]), int(state["readings"])
+            observability.recent = matrix(state["recent"], "recent", *observability.recent.shape)
+            surprises = {name: Surprise(**each) for name, each in state["surprises"].items()}
+        except (AttributeError, KeyError, TypeError, Refused) as error:
+            raise ValueError(f"the saved calibrator is damaged: {error}") from None
+        self._fit, self._observability, self._surprises = fit, observability, surprises
+        self.version, self._sampled, self._t = version, None if version else 0, -math.inf
+        self.calibrations = self._results()
+
+
+def _advice(directions: list[Mapping[str, float]]) -> str:
+    names = ", ".join(dict.fromkeys(name for each in directions for name in each))
+    return (
+        f"The readings no longer tell {names} from the state or from other parameters. "
+        "Move through a wider range, or add a sensor or a reference for the same quantity."
+    )

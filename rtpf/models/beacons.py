@@ -28,8 +28,8 @@ def radio(x: Any, step: Any) -> dict[str, Any]:
 
 model = Model(
     state={
-        "x": State(Gaussian(0, 2), unit="m", resolution=0.25),
-        "y": State(Gaussian(0, 2), unit="m", resolution=0.25),
+        "x": State(Uniform(-100, 100), unit="m", resolution=0.25),
+        "y": State(Uniform(-100, 100), unit="m", resolution=0.25),
         "heading": State(Uniform(-math.pi, math.pi), unit="rad", resolution=0.1, angle=True),
     },
     motion=Motion(motion, noise=dict.fromkeys(["x", "y", "heading"], Gaussian(0, 1))),

@@ -81,7 +81,7 @@ class Scorer:
             self._others[estimate.t] = estimate.state
 
     def calibration(self, sensor: str, fitted: Calibration, truth: Mapping[str, float]) -> None:
-        prior = self._model.sensors[sensor].prior
+        prior = self._model.priors[sensor]
         for name, std in zip(prior.names, prior.std, strict=True):
             if std:
                 error = fitted.value[name] - truth[name]

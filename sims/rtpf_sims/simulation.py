@@ -14,6 +14,7 @@ from rtpf import Model, ModelError, Refused, Sensor
 from rtpf.bounds import Event
 from rtpf.cloud import wrapped
 from rtpf.functions import Step, UserFunction
+from rtpf.model import MOTION
 from rtpf.timeline import Timeline
 
 Message: TypeAlias = tuple[str, dict[str, Any]]
@@ -27,7 +28,7 @@ class Simulation:
     """Draws the truth from the model's own priors and noises.
 
     `rates` (Hz) names the sensors and inputs that send. `start` fixes states and `parameters`
-    fixes sensors' parameters; the rest are drawn from their priors.
+    fixes parameters, by sensor or "motion"; the rest are drawn from their priors.
     """
 
     def __init__(
@@ -44,23 +45,30 @@ class Simulation:
         self._script = script and UserFunction(script, "the script", ())
         _check_names("rates", rates, [*model.inputs, *model.sensors])
         _check_names("start", start or {}, list(model.names))
-        _check_names("parameters", parameters or {}, list(model.sensors))
+        _check_names("parameters", parameters or {}, [*model.sensors, MOTION])
         # Inputs go first, so that an increment is in the state before a reading at its instant.
         self._sources = [(f"input/{n}", n, rates[n]) for n in model.inputs if n in rates]
         self._sources += [(f"meas/{n}", n, rates[n]) for n in model.sensors if n in rates]
         self._state = self._draw(model.prior)
         for name, value in (start or {}).items():
             self._state[model.names.index(name)] = value
-        self.parameters = {}
         for name, sensor in model.sensors.items():
             if name in rates and not isinstance(sensor, Sensor):
                 raise ModelError(f"the sensor {name!r} is a Likelihood, which cannot be simulated")
-            given = (parameters or {}).get(name, {})
-            _check_names(f"parameters.{name}", given, list(sensor.prior.names))
-            drawn = sensor.parameter_type._make(self._draw(sensor.prior)[:, 0].tolist())
-            self.parameters[name] = drawn._replace(**given)
+        self.parameters = {
+            name: self._true(name, sensor.prior, sensor.nominal, parameters or {})
+            for name, sensor in model.sensors.items()
+        }
+        self._moving = motion = model.motion.parameters
+        if model.motion.prior.std.any() or MOTION in (parameters or {}).keys() - model.sensors:
+            self._moving = self._true(MOTION, model.motion.prior, motion, parameters or {})
+            self.parameters[MOTION] = self._moving
         self._timeline = Timeline.begin(model)
         self._events: list[Event] = []  # of the present instant
+
+    def _true(self, name: str, prior: Any, nominal: Any, fixed: Mapping[str, Any]) -> Any:
+        _check_names(f"parameters.{name}", fixed.get(name, {}), list(prior.names))
+        return nominal._make(self._draw(prior)[:, 0].tolist())._replace(**fixed.get(name, {}))
 
     def _draw(self, noise: Any) -> Any:
         values = np.empty((len(noise.names), 1))
@@ -73,7 +81,7 @@ class Simulation:
 
     def _move(self, timeline: Timeline, legs: tuple[Step, ...]) -> None:
         self._timeline = timeline
-        for leg in legs:
+        for leg in (each.having(self._moving) for each in legs):
             self._events.append(Event(None, leg, self._state[:, 0]))
             self._state = self.model.move(self._state, self._draw(self.model.motion.noise), leg)
             self.model.transition.check_finite(self._state)

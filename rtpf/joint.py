@@ -1,0 +1,75 @@
+"""A model in which the uncertain parameters are states, after the model's own."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rtpf.errors import ModelError
+from rtpf.functions import Step
+from rtpf.model import MOTION, Model, State
+from rtpf.noise import Noise
+
+# Given a function of a step, the step, and arrays by parameter: the function's result for those.
+_Vary = Callable[[Callable[[Step], Any], Step, Mapping[str, Any], Noise], Any]
+
+
+def joint_model(model: Model) -> Model:
+    try:
+        return _joint(model, _as_arrays)
+    except ModelError:  # a function needs its parameters as plain numbers
+        return _joint(model, _to_first_order)
+
+
+def _joint(model: Model, vary: _Vary) -> Model:
+    own, state, rows = len(model.names), dict(model.state), dict[str, dict[str, int]]()
+    for owner, prior in model.priors.items():
+        for name, part, std in zip(prior.names, prior.parts, prior.std, strict=True):
+            if std:
+                rows.setdefault(owner, {})[name] = len(state)
+                state[f"{name}_parameter_{len(state)}"] = State(part)
+
+    def varied(owner: str, prior: Noise, function: Callable[..., Any]) -> Callable[..., Any]:
+        sampled = rows[owner] if prior.std.any() else {}
+
+        @functools.wraps(function)
+        def call(x: Any, *arguments: Any) -> Any:
+            bound = functools.partial(function, model.state_type._make(x[:own]), *arguments[:-1])
+            return vary(bound, arguments[-1], {k: x[row] for k, row in sampled.items()}, prior)
+
+        return call
+
+    motion, sensors = copy.copy(model.motion), {}
+    move, constants = varied(MOTION, motion.prior, motion.function), list(state)[own:]
+
+    @functools.wraps(move)
+    def move_all(x: Any, noise: Any, step: Step) -> Any:
+        return {**move(x, noise, step), **dict(zip(constants, x[own:], strict=True))}
+
+    motion.function = move_all
+    for name, sensor in model.sensors.items():
+        sensors[name] = twin = copy.copy(sensor)
+        twin.function = sensor.function.replaced(
+            varied(name, sensor.prior, sensor.function.function)
+        )
+    return Model(state, motion, sensors, inputs=model.inputs, correlation=model.correlation)
+
+
+def _as_arrays(
+    function: Callable[[Step], Any], step: Step, values: Mapping[str, Any], prior: Noise
+) -> Any:
+    return function(step.having(step.p._replace(**values)) if values else step)
+
+
+def _to_first_order(
+    function: Callable[[Step], Any], step: Step, values: Mapping[str, Any], prior: Noise
+) -> Any:
+    result = centre = function(step)
+    for name, value in values.items():
+        nominal, nudge = getattr(step.p, name), 0.01 * float(prior.std[prior.names.index(name)])
+        nudged = function(step.having(step.p._replace(**{name: nominal + nudge})))
+        times = (value - nominal) / nudge
+        result = {key: each + (nudged[key] - centre[key]) * times for key, each in result.items()}
+    return result
