@@ -20,6 +20,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/throughput.py
 	$(BIN)/python benchmarks/deadlines.py
 	$(BIN)/python benchmarks/stream.py
+	$(BIN)/python benchmarks/recursion.py
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,5 +1,8 @@
+import json
+
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 import rtpf
 from linear import Kalman, walk
@@ -57,15 +60,23 @@ def test_an_uncalibrated_bias_widens_the_estimate_as_a_joint_kalman_filter_says(
     assert estimate.std["x"] == pytest.approx(exact.cov[0, 0] ** 0.5, rel=0.1)
 
 
-def test_a_bias_that_only_the_state_absorbs_is_not_claimed():
+def test_c5_a_bias_that_only_the_state_absorbs_is_unobservable_and_neither_drifts():
     model, rng = biased(), np.random.default_rng(1)
     pf, calibrator = ParticleFilter(model, rtpf.Fixed(2000), seed=1), Calibrator(model)
-    for t, x in enumerate(np.cumsum(rng.normal(0, 0.1, 500))):
-        pf.update("s", y=x + rng.normal(0.5, 0.3), t=t)
-        pf.calibrate("s", calibrator.against_filter(pf.innovation())["s"])
+    biases = []
+    for t, x in enumerate(np.cumsum(rng.normal(0, 0.1, 1000))):
+        estimate = pf.update("s", y=x + rng.normal(0.5, 0.3), t=t)
+        pf.calibrate("s", fitted := calibrator.against_filter(pf.innovation())["s"])
+        biases.append(fitted.value["bias"])
     # With equal priors on state and bias, half of the bias's variance can be removed.
-    assert calibrator.calibrations["s"].std["bias"] == pytest.approx(0.5**0.5, rel=0.2)
-    assert calibrator.calibrations["s"].status == "converging"
+    assert fitted.std["bias"] == pytest.approx(0.5**0.5, rel=0.2)
+    assert (fitted.status, [list(each) for each in fitted.unobserved]) == (
+        "unobservable",
+        [["bias"]],
+    )
+    assert "bias" in fitted.advice
+    assert np.ptp(biases[50:]) < 0.01
+    assert abs(estimate.state["x"] - x) < 2 * estimate.std["x"] < 2
 
 
 @pytest.mark.parametrize("second", [Gaussian(0, 1), 0.0])
@@ -97,3 +108,96 @@ def test_the_edge_of_the_motions_domain_does_not_spoil_the_error_bars():
     model = rtpf.Model({"x": rtpf.State(Gaussian(0, 0))}, motion, biased().sensors)
     pf = ParticleFilter(model, rtpf.Fixed(100))
     assert all(np.isfinite(pf.update("s", y=0, t=t / 10).cov).all() for t in range(5))
+
+
+def feed(calibrator, errors, start=0):
+    for t, error in enumerate(errors, start):
+        try:
+            calibrator.against_reference("s", {"y": error}, {"x": 0}, t=t)
+        except Refused as refusal:
+            assert refusal.reason == "gated"  # noqa: PT017
+    return calibrator.calibrations["s"]
+
+
+@pytest.mark.parametrize(("std", "persistence"), [(0.3, 0.0), (1.2, 0.0), (0.3, 0.9)])
+def test_error_bars_hold_when_the_noise_is_larger_or_slower_than_declared(std, persistence):
+    rng, inside = np.random.default_rng(1), 0
+    for _ in range(60):
+        truth, white = rng.normal(), rng.normal(0, std * (1 - persistence**2) ** 0.5, 250)
+        errors = truth + lfilter([1], [1, -persistence], white)[50:]
+        fitted = feed(Calibrator(biased()), errors)
+        inside += abs(fitted.value["bias"] - truth) < 1.96 * fitted.std["bias"]
+    assert inside >= 52
+    exact = std * ((1 + persistence) / (1 - persistence) / 200) ** 0.5
+    assert fitted.std["bias"] == pytest.approx(exact, rel=0.4)
+
+
+def test_a_step_in_the_sensor_is_followed_but_an_outage_changes_nothing():
+    rng, calibrator = np.random.default_rng(1), Calibrator(biased())
+    before = feed(calibrator, rng.normal(-1, 0.3, 500))
+    assert feed(calibrator, np.full(100, 9999.0), 500) is before
+    after = feed(calibrator, rng.normal(2, 0.3, 120), 600)
+    assert after.value["bias"] == pytest.approx(2, abs=0.1)
+    assert after.version > before.version
+
+
+def test_drift_follows_a_wandering_bias_as_a_kalman_filter_does():
+    rng, exact = np.random.default_rng(1), Kalman([0], [[1]])
+    errors = np.cumsum(rng.normal(0, 0.02, 1000)) + rng.normal(0, 0.3, 1000)
+    for error in errors:
+        exact.predict(np.eye(1), 0.02**2)
+        exact.update(error, np.eye(1), 0.09)
+    fitted = feed(Calibrator(biased(), drift={"s": {"bias": 0.02}}), errors)
+    assert fitted.value["bias"] == pytest.approx(exact.mean[0], abs=0.01)
+    assert fitted.std["bias"] == pytest.approx(exact.cov[0, 0] ** 0.5, rel=0.02)
+    with pytest.raises(ValueError, match="no parameter 'gain'"):
+        Calibrator(biased(), drift={"s": {"gain": 0.1}})
+
+
+def test_a_restored_calibrator_goes_on_as_the_first_would():
+    errors, first = np.random.default_rng(1).normal(0.5, 0.6, 100), Calibrator(biased())
+    feed(first, errors[:60])
+    second = Calibrator(biased())
+    second.restore(json.loads(json.dumps(first.state())))
+    a, b = (feed(each, errors[60:], 60) for each in (first, second))
+    assert (a.version, *a.mean, *a.cov[0]) == pytest.approx((b.version, *b.mean, *b.cov[0]))
+    with pytest.raises(ValueError, match="damaged"):
+        second.restore(first.state() | {"recent": [1]})
+
+
+def pushed(kind=rtpf.Motion):
+    """x' = x + wind + N(0, 0.1²), so that the wind is a state of a joint Kalman filter."""
+    wind = {"wind": Gaussian(0, 0.5)}
+    if kind is rtpf.Motion:
+        noise = {"e": Gaussian(0, 0.1)}
+        motion = kind(lambda x, e, step: {"x": x.x + step.p.wind + e.e}, noise, parameters=wind)
+    else:
+        motion = kind(
+            lambda x, step, rng: {"x": rng.normal(x.x + step.p.wind, 0.1)}, parameters=wind
+        )
+    return rtpf.Model(walk().state, motion, walk().sensors)
+
+
+@pytest.mark.parametrize("kind", [rtpf.Motion, rtpf.Transition])
+def test_a_motion_is_identified_from_true_states(kind):
+    moves, calibrator = np.random.default_rng(1).normal(0.3, 0.1, 200), Calibrator(pushed(kind))
+    for t, move in enumerate(moves):
+        fitted = calibrator.against_motion({"x": t}, {"x": t + move}, t=t, dt=1)["motion"]
+    assert fitted.value["wind"] == pytest.approx(moves.sum() / 200.04, abs=0.002)
+    assert fitted.std["wind"] == pytest.approx(0.1 / 200**0.5, rel=0.1)
+
+
+def test_a_motion_is_identified_against_the_filter_as_a_joint_kalman_filter_would():
+    model, rng = pushed(), np.random.default_rng(1)
+    pf, calibrator = ParticleFilter(model, rtpf.Fixed(2000), seed=1), Calibrator(model)
+    exact, noise = Kalman([0, 0], np.diag([1, 0.25])), model.sensors["s"].noise.cov
+    for t, x in enumerate(np.cumsum(rng.normal(0.4, 0.1, 200))):
+        if t:
+            exact.predict(np.array([[1, 1], [0, 1]]), np.diag([0.01, 0]))
+        exact.update(y := rng.normal(x, noise[0, 0] ** 0.5), np.array([[1, 0]]), noise)
+        estimate = pf.update("s", y=y, t=t)
+        pf.calibrate("motion", fitted := calibrator.against_filter(pf.innovation())["motion"])
+    std = np.sqrt(exact.cov.diagonal())
+    assert fitted.value["wind"] == pytest.approx(exact.mean[1], abs=0.5 * std[1])
+    assert (estimate.std["x"], fitted.std["wind"]) == pytest.approx(std, rel=0.15)
+    assert pf.forecast(209).state["x"] == pytest.approx(exact.mean @ [1, 10], abs=0.1)

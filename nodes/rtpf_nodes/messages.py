@@ -7,7 +7,7 @@ import numpy as np
 from rtpf import Calibration, Estimate, Model, Refused
 from rtpf.calibration.result import matrix
 from rtpf.fields import number, required
-from rtpf.innovation import Innovation
+from rtpf.innovation import Innovation, Sampled
 from rtpf_nodes.wire import Fields
 
 
@@ -65,12 +65,15 @@ def to_calibration(fields: Fields) -> Calibration:
     if cov is None:
         stds = np.array([number(std.get(name, 0.0), "std") for name in value])
         cov = np.diag(stds * np.abs(stds))
-    return Calibration(int(required(fields, "version")), value, cov, factors=fields.get("factors"))
+    version, details = int(required(fields, "version")), fields.get("details")
+    details = details if isinstance(details, Mapping) else None
+    return Calibration(version, value, cov, factors=fields.get("factors"), details=details)
 
 
 def from_innovation(innovation: Innovation) -> Fields:
     fields = {
         "t": innovation.t,
+        "sensor": innovation.sensor,
         "residual": dict(zip(innovation.channels, innovation.residual.tolist(), strict=True)),
         "names": innovation.channels,
         "cov": innovation.cov.tolist(),
@@ -81,6 +84,9 @@ def from_innovation(innovation: Innovation) -> Fields:
     }
     if innovation.sensitivity is not None:
         fields["sensitivity"] = innovation.sensitivity.tolist()
+    if innovation.sampled:
+        readings, mean, cov = innovation.sampled
+        fields["sampled"] = {"readings": readings, "mean": mean.tolist(), "cov": cov.tolist()}
     return fields
 
 
@@ -88,10 +94,12 @@ def to_innovation(fields: Fields, model: Model) -> Innovation:
     residual = fields.get("residual")
     if not isinstance(residual, Mapping) or not residual:
         raise Refused("missing_field", "'residual' must be a map by channel")
-    rows, columns = len(residual), sum(len(s.prior.names) for s in model.sensors.values())
+    rows, columns = len(residual), sum(len(prior.names) for prior in model.priors.values())
     settled = fields.get("sensitivity") is not None
+    model.sensor(sensor := str(fields.get("sensor")))
     return Innovation(
         t=required(fields, "t"),
+        sensor=sensor,
         channels=tuple(residual),
         residual=np.array([number(value, name) for name, value in residual.items()]),
         cov=matrix(fields.get("cov"), "cov", rows, rows),
@@ -102,4 +110,16 @@ def to_innovation(fields: Fields, model: Model) -> Innovation:
         sensitivity=matrix(fields.get("sensitivity"), "sensitivity", rows, columns)
         if settled
         else None,
+        sampled=_to_sampled(fields.get("sampled"), model),
     )
+
+
+def _to_sampled(fields: object, model: Model) -> Sampled | None:
+    if not isinstance(fields, dict):
+        return None
+    size = sum(int(np.count_nonzero(prior.std)) for prior in model.priors.values())
+    mean, cov = (
+        matrix(fields.get("mean"), "mean", size),
+        matrix(fields.get("cov"), "cov", size, size),
+    )
+    return Sampled(int(required(fields, "readings")), mean, cov)

@@ -1,0 +1,95 @@
+"""Readings and moves set against the truth, as functions of the uncertain parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rtpf.arrays import Floats
+from rtpf.calibration.layout import Layout
+from rtpf.cloud import wrapped
+from rtpf.errors import Refused
+from rtpf.fields import Fields, number, optional
+from rtpf.functions import Step
+from rtpf.innovation import noise_reach
+from rtpf.linearise import linearise_motion, mean_move
+from rtpf.model import MOTION, Model
+from rtpf.sensors import Sensor
+
+_STEP_ERROR = 0.01  # of a move, for states that the motion's noise does not reach
+
+
+class Comparison(NamedTuple):
+    """observed = expect(parameters) + noise, which has the covariance `cov`.
+
+    `reach` is how far the noise goes within the gate: a row for below, and one for above.
+    """
+
+    observed: Floats
+    expect: Callable[[Floats], Floats]
+    cov: Floats
+    reach: Floats
+
+
+def of_reading(
+    layout: Layout, name: str, fields: Fields, state: Fields, t: float, inputs: Any, gate: float
+) -> Comparison:
+    model, sensor = layout.model, layout.model.sensor(name)
+    if not isinstance(sensor, Sensor) or not sensor.prior.std.any():
+        raise Refused("unknown_parameter", f"the sensor {name!r} has no parameter with a prior")
+    reading = sensor.read(fields, t, _held(model, inputs), sensor.nominal)
+    if not reading.present:
+        raise Refused("empty", "the reading has none of the sensor's channels")
+    true, rows = _true(model, state)[:, None], reading.present
+    observed = (np.array(reading.values) - sensor.noise.mean)[rows]
+    angles = [sensor.angles[row] for row in rows]
+
+    def expect(free: Floats) -> Floats:
+        expected = model.expect(sensor, true, layout.step(name, reading.step, free))[rows, 0]
+        return np.asarray(observed - wrapped(observed - expected, angles))
+
+    reach = np.array([noise_reach(part, gate) for part in sensor.noise.parts]).T * reading.stretch
+    return Comparison(observed, expect, sensor.noise_cov(reading), reach[:, rows])
+
+
+def of_move(
+    layout: Layout,
+    states: tuple[Fields, Fields],
+    t: float,
+    dt: float,
+    inputs: Any,
+    gate: float,
+    mean: Floats,
+) -> Comparison:
+    """`mean` are the parameters at which the noise is taken."""
+    model, period = layout.model, layout.model.motion.period
+    if not model.motion.prior.std.any():
+        raise Refused("unknown_parameter", "the motion has no parameter with a prior")
+    if not number(dt, "dt") > 0 or (period and round(dt / period) != 1):
+        raise Refused("no_reference", f"true states {dt} s apart are not one step of the motion")
+    before, after = (_true(model, each) for each in states)
+    if not np.isfinite([before, after]).all():
+        raise Refused("no_reference", "the motion needs every state from the reference")
+    step = Step(t, period or dt, _held(model, inputs), model.motion.parameters, None)
+    seed = hash(t) % 1_000_003 / 1_000_003  # or a sampler's own error would never average out
+
+    def expect(free: Floats) -> Floats:
+        moved = mean_move(model, before, layout.step(MOTION, step, free), seed)
+        return np.asarray(after - wrapped(after - moved, model.angles))
+
+    moved, _, cov = linearise_motion(
+        model, before, model.prior.std, layout.step(MOTION, step, mean)
+    )
+    move = np.abs(wrapped(np.array([moved, after]).T - before[:, None], model.angles)).max(axis=1)
+    cov = cov + np.diag((_STEP_ERROR * move + 1e-9 * np.abs(after) + 1e-100) ** 2)
+    return Comparison(after, expect, cov, np.outer([gate, gate], np.sqrt(cov.diagonal())))
+
+
+def _true(model: Model, state: Fields) -> Floats:
+    return np.array([optional(state, name) for name in model.names], dtype=float)
+
+
+def _held(model: Model, inputs: Mapping[str, float] | None) -> Any:
+    return model.input_type._make((inputs or {}).get(c, 0.0) for c in model.input_type._fields)
