@@ -1,0 +1,256 @@
+"""The ellipsoid on which the readings of a field of constant strength lie.
+
+A reading is offset + shape @ u for a unit vector u and a symmetric shape. The fit minimises the
+distances to the surface (Ahn 2004), since algebraic fits are biased by noise.
+
+Noise also moves each point along the surface, which looks like motion: a noisy circle seems to
+show the ellipsoid's third axis, and a free fit flattens onto it. So a direction of the
+parameters is fitted only if the points tell much more about it than their noise alone would.
+The others stay at the nearest sphere's, with the uncertainty that they had before.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from rtpf.arrays import Flags, Floats
+from rtpf.calibration.batch import fit, fit_linear
+from rtpf.instruments.rows import capped, cells, deviation, extent, runs, strided
+from rtpf.instruments.solution import SEARCHED, Solution, assess, inliers
+
+MARGIN = 9.0  # the information that a direction needs, over that which noise feigns
+SHAPELESS = 0.15  # of the radius: points that scatter more lie on no surface
+REMOTE = 3.0  # radii: the deviation of an unobserved offset, as on a circle at a dip of 70°
+
+_PAIRS = np.array([[0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]])
+
+
+class _Surface(NamedTuple):
+    """For each point: its distance outside the surface, and u and the normal at its foot."""
+
+    distance: Floats
+    unit: Floats
+    normal: Floats
+
+
+def shape_of(values: Floats) -> Floats:
+    """The matrix in the nine parameters: three offsets, then xx, yy, zz, xy, xz, yz."""
+    return values[[[3, 6, 7], [6, 4, 8], [7, 8, 5]]]
+
+
+def radius_of(values: Floats) -> float:
+    return float(np.cbrt(abs(np.linalg.det(shape_of(values)))))
+
+
+def fit_ellipsoid(
+    points: Floats, *, stretch: float, skew: float, blur: float, floor: float = 0.0
+) -> Solution:
+    """Fit points (n, 3), in order of time, for the nine parameters of `shape_of`.
+
+    `stretch` and `skew` are the deviations of the shape's diagonal and other entries before the
+    fit, as shares of the radius. Motion of less than `blur` radians reveals nothing. The noise
+    is at least `floor`.
+    """
+    middle = np.median(points, axis=0)
+    points, spikes = _representative(points)
+    centre = points.mean(axis=0)
+    size = float(np.sqrt(points.var(axis=0).sum()))
+    if len(points) >= 4 and size > 1e-12 * np.abs(centre).max():
+        search = _Search((points - centre) / size, (stretch, skew), blur, floor / size)
+        found = search.run(float(np.linalg.norm(centre)) / size)
+        if found is not None:
+            found = found._replace(noise=found.noise * size, outliers=found.outliers + spikes)
+            return found.linear(size * np.eye(9), np.r_[centre, np.zeros(6)])
+    radius = max(float(np.linalg.norm(middle)), REMOTE * size) or 1.0
+    sphere = np.repeat([0.0, radius, 0.0], 3)
+    nothing = Solution(sphere, np.zeros((9, 9)), np.empty((0, 9)), size / 3**0.5, len(points))
+    return nothing.blinded(
+        radius * _prior(stretch, skew).T / np.repeat([REMOTE, 1], [4, 5])[:, None]
+    )
+
+
+def _representative(points: Floats) -> tuple[Floats, int]:
+    """The points without repeats, far spikes and most of each long rest; and the spikes' number."""
+    points = points[runs(points)[:-1]]
+    distance, reach = extent(points)
+    near = (distance <= 2.5 * reach) | (len(points) < 30)
+    points = points[near]
+    # By the cell of the row before, so that a point's own noise has no say in whether it is used.
+    cell = np.roll(cells(points, reach / 8), 1)
+    points = points[capped(cell, max(10.0, 2 * float(np.quantile(np.bincount(cell), 0.9))))]
+    return points[strided(len(points), SEARCHED)], int(np.sum(~near))
+
+
+def _prior(stretch: float, skew: float) -> Floats:
+    """Columns of one deviation each at radius 1: offsets, size, two stretches and three skews."""
+    root = np.diag(np.repeat([REMOTE, 0.0, skew], 3))
+    root[3:6, 3] = REMOTE
+    root[3:6, 4:6] = stretch * np.array([[1, -1, 0], [1, 1, -2]]).T / np.sqrt([2, 6])
+    return root
+
+
+def _project(points: Floats, values: Floats) -> _Surface:
+    axes, turn = np.linalg.eigh(shape_of(values))
+    axes = np.maximum(np.abs(axes), 1e-6)
+    local = (points - values[:3]) @ turn + 1e-12
+    # The foot is local * a² / (a² + m); Newton's method on 1/|u| - 1, which is nearly linear in m.
+    pulled, squares = local * axes, axes**2
+    multiplier = lowest = (np.abs(pulled) - squares).max(axis=1)
+    for _ in range(6):
+        gaps = squares + multiplier[:, None]
+        unit = pulled / gaps
+        length = np.einsum("ij,ij->i", unit, unit)
+        step = (np.sqrt(length) - 1) * length / np.einsum("ij,ij->i", unit, unit / gaps)
+        multiplier = np.maximum(multiplier + step, lowest)
+    unit = pulled / (squares + multiplier[:, None])
+    normal = unit / axes
+    steepness = np.sqrt(np.einsum("ij,ij->i", normal, normal))
+    return _Surface(multiplier * steepness, unit @ turn.T, (normal / steepness[:, None]) @ turn.T)
+
+
+def _slopes(surface: _Surface) -> Floats:
+    """How far each parameter moves the surface outwards at each foot: (n, 9)."""
+    (i, j), unit, normal = _PAIRS, surface.unit, surface.normal
+    both = normal[:, i] * unit[:, j] + normal[:, j] * unit[:, i]
+    return np.column_stack([normal, both * np.where(i == j, 0.5, 1.0)])
+
+
+def _curvature(surface: _Surface, values: Floats) -> Floats:
+    """The mean curvature at each foot. Noise puts a point outside by its variance times this."""
+    inverse = np.linalg.inv(shape_of(values))
+    along = np.sum((surface.normal @ inverse) ** 2, axis=1)
+    return np.asarray(
+        (np.sum(inverse**2) - along) / 2 / np.linalg.norm(surface.unit @ inverse, axis=1)
+    )
+
+
+class _Search:
+    """A fit to points that are centred and of unit spread."""
+
+    def __init__(
+        self, points: Floats, form: tuple[float, float], blur: float, floor: float
+    ) -> None:
+        self.all, self.root, self.blur, self.floor = points, _prior(*form), blur, floor
+        self.points = points[strided(len(points), 1500)]
+        self.robust = len(points) >= 24
+        self.wobble = _wobble(points)
+
+    def run(self, distance: float) -> Solution | None:
+        """None if the points show no surface. `distance` is theirs from a reading of zero."""
+        sphere = self._algebraic()
+        for _ in range(2):
+            sphere = self._improve(sphere, sphere, self._split(sphere, 4)[0])
+        values = sphere
+        for _ in range(3):
+            seen, hidden = self._split(values, 9)
+            values = self._improve(sphere, values, seen)
+        if not self._noise(values) < SHAPELESS * radius_of(values):
+            return None
+        good = self._inliers(self.all, values)
+        self.points, self.robust = self.all[good], False
+        values = self._improve(sphere, values, seen)
+        axes = np.linalg.eigvalsh(shape_of(values))
+        if not axes[0] > 0.1 * axes[2]:
+            return None
+        found = self._errors(values, seen, hidden, distance)
+        return found._replace(outliers=int(np.sum(~good)))
+
+    def _algebraic(self) -> Floats:
+        """A first sphere. Made-up points keep the centre of a flat recording in its plane."""
+        points = self.points
+        regressors = np.column_stack([2 * points, np.ones(len(points))])
+        squares = np.sum(points**2, axis=1)
+        if self.robust:
+            good = inliers(fit_linear(regressors, squares, robust=True).residuals.ravel(), 1.0)
+            regressors, squares = regressors[good], squares[good]
+        ridge = 2 * max(0.02, self.wobble) * np.sqrt(len(squares)) * np.eye(3, 4)
+        found = fit_linear(
+            np.vstack([regressors, ridge]), np.r_[squares, 0, 0, 0], noise_std=1.0
+        ).mean
+        radius = np.median(np.linalg.norm(points - found[:3], axis=1))
+        return np.r_[found[:3], np.repeat([radius, 0.0], 3)]
+
+    def _noise(self, values: Floats) -> float:
+        return deviation(_project(self.points, values).distance)
+
+    def _inliers(self, points: Floats, values: Floats) -> Flags:
+        distance = _project(points, values).distance
+        return inliers(distance, 1e3) | (np.abs(distance) < 4 * self.floor) | (not self.robust)
+
+    def _split(self, values: Floats, count: int) -> tuple[Floats, Floats]:
+        """Observed and unobserved directions among the prior's first `count`, as columns."""
+        from scipy.linalg import eigh
+
+        radius, noise = radius_of(values), self._noise(values)
+        root = radius * self.root[:, :count]
+        surface = _project(self.points[self._inliers(self.points, values)], values)
+        feet, slopes = surface.unit @ shape_of(values) + values[:3], _slopes(surface) @ root
+        # A misfit of more than a few percent is mostly shape that has not been fitted yet.
+        spread = max(min(noise, 0.04 * radius + noise / 4), self.wobble, self.blur * radius)
+        feigned = np.eye(count) * (max(noise, self.floor) ** 2 + 1e-10 * np.sum(slopes**2))
+        for step in 1e-3 * radius * np.eye(3):
+            change = (_slopes(_project(feet + step, values)) @ root - slopes) / (1e-3 * radius)
+            feigned += MARGIN * spread**2 * change.T @ change
+        ratios, directions = eigh(slopes.T @ slopes, feigned)
+        basis, hidden = np.linalg.qr(directions)[0], min(int(np.sum(ratios < 1)), count - 1)
+        return root @ basis[:, hidden:], root @ basis[:, :hidden]
+
+    def _improve(self, anchor: Floats, values: Floats, seen: Floats) -> Floats:
+        """The best surface that differs from `anchor` only along `seen`."""
+        before = _project(self.points, values)
+        noise = deviation(before.distance) if self.robust else float(before.distance.std())
+        bulge = noise**2 * _curvature(before, values)
+        metric = np.linalg.inv(self.root)
+        start = np.linalg.pinv(metric @ seen) @ metric @ (values - anchor)
+
+        @lru_cache(1)
+        def surface(steps: tuple[float, ...]) -> _Surface:
+            return _project(self.points, anchor + seen @ steps)
+
+        found = fit(
+            lambda steps: -surface(tuple(steps)).distance,
+            -bulge,
+            start,
+            jacobian=lambda steps: _slopes(surface(tuple(steps))) @ seen,
+            noise_std=None if self.robust else max(noise, 1e-6),
+            robust=self.robust,
+        )
+        return np.asarray(anchor + seen @ found.mean)
+
+    def _errors(self, values: Floats, seen: Floats, hidden: Floats, distance: float) -> Solution:
+        surface, radius = _project(self.points, values), radius_of(values)
+        slopes, residuals = _slopes(surface), surface.distance - surface.distance.mean()
+        found = assess(
+            np.zeros(seen.shape[1]),
+            slopes @ seen,
+            residuals,
+            unknown=self.floor or 0.002 * radius,
+            floor=self.floor,
+        ).linear(seen, values)
+        if not hidden.size:
+            return found
+        # What is fitted takes up as much as it can of an error in what is not.
+        hidden = hidden - seen @ np.linalg.lstsq(slopes @ seen, slopes @ hidden)[0]
+        _, reaches, turn = np.linalg.svd(hidden[:3])
+        hidden, size = hidden @ turn.T, np.repeat([0.0, 1.0, 0.0], 3)
+        # A centre that may be radii away may as well be at zero.
+        loose = np.flatnonzero(reaches > radius)
+        hidden[:, loose] *= np.maximum(1.0, distance / reaches[loose])
+        found = found.blinded(hidden.T)
+        # The radius grows with a shift of the centre either way, which no derivative shows.
+        shift = np.sum(hidden[:3] ** 2)
+        growth = np.sqrt(radius**2 + shift) - radius
+        return found._replace(cov=found.cov + growth**2 * np.outer(size, size))
+
+
+def _wobble(points: Floats) -> float:
+    """The noise across a flat recording if it is rougher than along it, as on a noisier axis."""
+    variances, axes = np.linalg.eigh(np.cov(points.T))
+    if len(points) < 24 or variances[0] > 0.1 * variances[2]:
+        return 0.0
+    bends = np.diff(points @ axes, 2, axis=0) / np.sqrt(6)
+    across, along = deviation(bends[:, 0]), deviation(bends[:, 2])
+    return across if across > along else 0.0

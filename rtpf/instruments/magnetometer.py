@@ -1,0 +1,62 @@
+"""Hard and soft iron, from the constancy of the field's strength."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from rtpf.arrays import Floats
+from rtpf.calibration.result import Calibration
+from rtpf.instruments.base import Data, positive, report
+from rtpf.instruments.ellipsoid import fit_ellipsoid, radius_of
+from rtpf.instruments.solution import Solution
+from rtpf.instruments.triad import AXES, OFFSETS, READINGS, Triad, vectors
+
+
+class Magnetometer(Triad):
+    """reading = soft @ field + offset, for a symmetric matrix `soft` and a steady field.
+
+    Given the strength of the `field`, in any unit, `soft` holds the gain too. Otherwise its
+    determinant is 1 and `field` is a parameter, in the unit of the readings.
+    """
+
+    columns = READINGS
+    hints = ("magnetometer", "mag", "compass", "m", "b")
+    names = (*OFFSETS, *(f"soft_{pair}" for pair in ("xx", "yy", "zz", "xy", "xz", "yz")))
+
+    def __init__(self, field: float | None = None) -> None:
+        self.field = None if field is None else positive(field, "field")
+
+    def matrix(self, p: Any) -> list[list[Any]]:
+        return [
+            [getattr(p, f"soft_{min(a, b)}{max(a, b)}", 1.0 * (a == b)) for b in AXES] for a in AXES
+        ]
+
+    def _fit(self, data: Data) -> Calibration:
+        solution = fit_ellipsoid(vectors(data), stretch=0.2, skew=0.1, blur=0.003)
+        radius = radius_of(solution.mean)
+        precise = solution.used > 18 and solution.cov.diagonal().max() < (0.02 * radius) ** 2
+        units = np.repeat([radius, radius / (self.field or radius), radius], [3, 6, 1])
+        count = 9 if self.field else 10
+        return report(
+            (*self.names, "field")[:count],
+            solution.mapped(lambda values: self._named(values)[:count], np.full(9, radius)),
+            precise=precise,
+            advice=turning_advice(solution),
+            units=units[:count],
+        )
+
+    def _named(self, values: Floats) -> Floats:
+        field = self.field or radius_of(values)
+        return np.r_[values[:3], values[3:] / field, field]
+
+
+def turning_advice(ellipsoid: Solution) -> str:
+    """The motion that would show most of what a fit of an ellipsoid lacks."""
+    variances, directions = np.linalg.eigh(ellipsoid.cov[:3, :3])
+    if variances[2] < 4 * variances[1]:
+        return "Turn the sensor about all three axes, until each has pointed every way."
+    axis = AXES[int(np.argmax(np.abs(directions[:, 2])))]
+    others = " and ".join(other for other in AXES if other != axis)
+    return f"Turn the sensor about its {others} axes too, until {axis} has pointed every way."

@@ -1,0 +1,56 @@
+"""Choosing rows of a recording."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rtpf.arrays import Floats, Indices
+
+
+def runs(values: NDArray[Any]) -> Indices:
+    """The edges of the stretches of equal rows, from 0 to the number of rows."""
+    changed = values[1:] != values[:-1]
+    starts = np.flatnonzero(changed if changed.ndim == 1 else changed.any(axis=1)) + 1
+    return np.concatenate([[0], starts, [len(values)]]).astype(np.int64)
+
+
+def cells(points: Floats, size: Floats | float) -> Indices:
+    """Number the cells of a grid that hold `points` (n, d), and give each point's number."""
+    steps = np.floor((points - points[0]) / np.where(np.asarray(size) > 0, size, 1.0))
+    keys = np.clip(steps, -500, 500) @ 1001.0 ** np.arange(points.shape[1])
+    return np.unique(keys, return_inverse=True)[1].astype(np.int64)
+
+
+def capped(cell: Indices, cap: float) -> Indices:
+    """The rows, in order, that leave at most `cap` in a cell, evenly spaced through its time."""
+    counts, order = np.bincount(cell), np.argsort(cell, kind="stable")
+    rank = np.arange(len(cell)) - np.repeat(np.cumsum(counts) - counts, counts)
+    share = np.repeat(np.minimum(cap / counts, 1.0), counts)
+    return np.sort(order[np.floor((rank + 1) * share + 1e-9) > np.floor(rank * share + 1e-9)])
+
+
+def strided(count: int, room: int) -> Indices:
+    return np.linspace(0, count - 1, min(count, room)).round().astype(np.int64)
+
+
+def evenly(cell: Indices, room: int) -> Indices:
+    """At most `room` rows, in order, taken from the most crowded cells."""
+    counts = np.bincount(cell)
+    filled = np.cumsum(np.cumsum(np.bincount(counts)[::-1])[::-1][1:])  # under each cap from 1
+    rows = capped(cell, int(np.searchsorted(filled, room)) + 1)
+    return rows[strided(len(rows), room)]
+
+
+def extent(points: Floats) -> tuple[Floats, float]:
+    """Each point's distance from the median, and how far they reach but for lone spikes."""
+    from scipy.ndimage import median_filter
+
+    distance = np.linalg.norm(points - np.median(points, axis=0), axis=1)
+    lasting = median_filter(distance, min(21, len(points) // 2 | 1), mode="mirror")
+    return distance, float(np.quantile(lasting, 0.995))
+
+
+def deviation(residuals: Floats) -> float:
+    """The standard deviation of Gaussian residuals about zero, whatever a minority is."""
+    return 1.4826 * float(np.median(np.abs(residuals)))
