@@ -30,18 +30,19 @@ def read_log(path: Path, refitted: Collection[str] = ()) -> Iterator[tuple[int, 
 
 
 def write_log(path: Path, messages: Iterable[Message]) -> None:
-    with _open(path, "wt", "utf-8") as log:
+    with open_text(path, "wt", "utf-8") as log:
         log.writelines(as_line(*message) + "\n" for message in messages)
 
 
-def _open(path: Path, mode: str, encoding: str) -> Any:
-    return (gzip.open if path.suffix.lower() == ".gz" else open)(path, mode, encoding=encoding)
+def open_text(path: Path, mode: str, encoding: str, errors: str = "strict") -> Any:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, mode, encoding=encoding, errors=errors)
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str, Fields]]:
     number = 0
     try:
-        with _open(path, "rt", "utf-8-sig") as lines:
+        with open_text(path, "rt", "utf-8-sig") as lines:
             while line := lines.readline(LARGEST_MESSAGE + 1):
                 number += 1
                 if len(line) > LARGEST_MESSAGE:

@@ -1,0 +1,1 @@
+"""Tables of readings, as engineers and their spreadsheets save them."""
