@@ -58,9 +58,13 @@ class Bench:
 
     def node(self, kind, rig, *options):
         """Start a node, and return a link to it once both directions are connected."""
-        source, sink = self.endpoints[:2]
         out = self.socket(zmq.XPUB)
-        out.bind(source)
+        out.bind(self.endpoints[0])
+        return self.restart(Link(out, None), kind, rig, *options)
+
+    def restart(self, link, kind, rig, *options):
+        """Start a node in the place of one that has stopped."""
+        (source, sink), out = self.endpoints[:2], link.out
         process = self.start(kind, rig, "--subscribe", source, "--publish", sink, *options)
         link = Link(out, self.listen(sink), process)
         while out.recv() != f"\x01~node/{kind}".encode():

@@ -1,22 +1,21 @@
 """Building what a rig file describes."""
 
-import importlib
 import inspect
-import runpy
+import re
 import secrets
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
-from functools import cache
-from pathlib import Path
+from contextlib import AbstractContextManager
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from rtpf import Model, ParticleFilter, rules
-from rtpf.functions import explain
-from rtpf_launch.rig import Rig
-from rtpf_nodes.calibrating import Calibrating
+from rtpf.instruments import Function
+from rtpf_launch import finding
+from rtpf_launch.rig import Rig, SensorTable
+from rtpf_launch.saved import with_saved
+from rtpf_nodes.calibrator.calibrating import Calibrating
+from rtpf_nodes.calibrator.job import Plan
+from rtpf_nodes.calibrator.state_file import StateFile
 from rtpf_nodes.filtering import Filtering
 from rtpf_nodes.results import Results
 from rtpf_nodes.tally import Tally
@@ -31,6 +30,8 @@ _MODELS = {
 
 
 def build_model(rig: Rig) -> Model:
+    if rig.model is None:
+        raise rig.error("model", "it is missing, and only the calibrator works without one")
     if ":" not in rig.model and rig.model not in _MODELS:
         raise rig.error("model", f"{rig.model!r} must be 'file.py:name' or one of {list(_MODELS)}")
     model = _find(rig, "model", _MODELS.get(rig.model, rig.model))
@@ -41,8 +42,18 @@ def build_model(rig: Rig) -> Model:
         raise rig.error("options", f"{rig.model} is not a function, and takes none")
     if not isinstance(model, Model):
         raise rig.error("model", f"{rig.model} is a {type(model).__name__}, not a Model")
+    for name, file in rig.calibration.items():
+        with _blame(rig, f"calibration.{name}"):
+            model = with_saved(model, name, rig.path.parent / file)
     threadpool_limits(1)  # the matrices are small, and a second thread would only spin
     return model
+
+
+def model_if_any(rig: Rig) -> Model | None:
+    if rig.model is None and not rig.calibration:
+        threadpool_limits(1)
+        return None
+    return build_model(rig)
 
 
 def build_filtering(rig: Rig, model: Model, deadline: float | None) -> Filtering:
@@ -65,12 +76,49 @@ def build_filtering(rig: Rig, model: Model, deadline: float | None) -> Filtering
             gate=table.gate,
             regularise=table.regularise,
         )
-    return Filtering(pf, deadline, Tally("filter"))
+    sensors = rig.calibrator.sensors
+    ready_made = {name for name, each in sensors.items() if each.kind}
+    passing = {f"meas/{name}" for name in ready_made} | {str(s.reference) for s in sensors.values()}
+    passing -= {f"meas/{name}" for name in model.sensors} | {f"input/{n}" for n in model.inputs}
+    return Filtering(pf, deadline, Tally("filter"), passing, ready_made)
 
 
-def build_calibrating(rig: Rig, model: Model) -> Calibrating:
+def build_calibrating(rig: Rig, model: Model | None) -> Calibrating:
+    table = rig.calibrator
+    plans = {name: _plan(rig, name, each) for name, each in table.sensors.items()}
     with _blame(rig, "calibrator.sensors"):
-        return Calibrating(model, rig.calibrator.sensors, Tally("calibrator"))
+        return Calibrating(model, plans, Tally("calibrator"), table.memory, table.drift)
+
+
+def _plan(rig: Rig, name: str, table: SensorTable) -> Plan:
+    key, reference = f"calibrator.sensors.{name}", table.reference
+    if reference is None and table.kind is None:
+        raise rig.error(key, "needs a `reference` or a `kind`")
+    if reference is not None and not re.fullmatch(r"truth|filter|(meas|input)/.+", reference):
+        forms = "'truth', 'filter', a topic such as 'meas/gnss', or a table with a `kind`"
+        raise rig.error(key, f"the reference should be {forms}, not {reference!r}")
+    if reference == f"meas/{name}":
+        raise rig.error(key, "a sensor cannot be its own reference")
+    if reference == "filter" and (table.kind or table.columns):
+        raise rig.error(key, "against the filter, the model's own sensor is fitted as it is")
+    if table.options and not table.kind:
+        raise rig.error(key, "`options` need a `kind`")
+    instrument, place = None, rig.place(key)
+    if table.kind:
+        instrument = finding.build_instrument(table.kind, table.options, rig.path.parent, place)
+    identity = table.model_dump(exclude_defaults=True)
+    if isinstance(instrument, Function):  # its file may have changed under the same name
+        identity["priors"] = instrument.priors
+    return Plan(reference, table.columns, instrument, identity)
+
+
+def open_state(rig: Rig, calibrating: Calibrating) -> StateFile | None:
+    """Resume from the rig's state file, if it names one."""
+    if rig.calibrator.state is None:
+        return None
+    if not calibrating.sensors:
+        raise rig.error("calibrator.state", "no sensor is calibrated, so there is nothing to save")
+    return StateFile(rig.path.parent / rig.calibrator.state, calibrating)
 
 
 def build_simulation(rig: Rig, model: Model) -> Simulation:
@@ -90,7 +138,9 @@ def build_simulation(rig: Rig, model: Model) -> Simulation:
         )
 
 
-def build_results(model: Model, table: Any) -> Results:
+def build_results(model: Model | None, table: Any) -> Results:
+    if model is None:
+        return Results([], [])
     return Results(model.names, [name for name, s in model.state.items() if s.angle], table)
 
 
@@ -122,31 +172,8 @@ def _rule(rig: Rig, key: str, name: str, settings: Any) -> rules.Rule:
 
 
 def _find(rig: Rig, key: str, reference: str) -> Any:
-    """The object that 'file.py:name' or 'package.module:name' refers to."""
-    source, _, name = reference.rpartition(":")
-    if not source:
-        raise rig.error(key, f"{reference!r} must be like 'file.py:name'")
-    path = rig.path.parent / source
-    if source.endswith(".py") and not path.is_file():
-        raise rig.error(key, f"there is no file {path}")
-    with _blame(rig, f"{key}: {source}"):
-        names = run_file(path) if source.endswith(".py") else vars(importlib.import_module(source))
-    if name not in names:
-        raise rig.error(key, f"{source} defines no {name!r}")
-    return names[name]
+    return finding.find(reference, rig.path.parent, rig.place(key))
 
 
-@cache
-def run_file(path: Path) -> dict[str, Any]:
-    sys.path.append(str(path.parent))  # so that a model can import the files beside it
-    return runpy.run_path(str(path))
-
-
-@contextmanager
-def _blame(rig: Rig, key: str) -> Iterator[None]:
-    """Turn a failure in the user's code or values into a message that names the rig's key."""
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    except Exception as error:
-        raise rig.error(key, explain(error).removeprefix(":").strip()) from None
+def _blame(rig: Rig, key: str) -> AbstractContextManager[None]:
+    return finding.blame(rig.place(key))

@@ -20,7 +20,8 @@ from rtpf_launch.options import (
     RigName,
     Seed,
     all_changes,
-    sets_deadline,
+    path_change,
+    sets,
 )
 from rtpf_nodes.errors import NodeFailed, UsageError, printable
 
@@ -40,6 +41,10 @@ Subscribe = Annotated[list[str] | None, Option(metavar="EP", help="May be repeat
 Publish = Annotated[str | None, Option(metavar="EP", help="Such as tcp://127.0.0.1:5601.")]
 WaitFor = Annotated[
     list[str] | None, Option(metavar="NODE", help="Start once this node has subscribed.")
+]
+State = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="The calibrator resumes from this file, and saves to it."),
 ]
 Follow = Annotated[list[str] | None, Option(hidden=True)]
 Supervised = Annotated[bool, Option("--supervised", hidden=True)]
@@ -80,13 +85,13 @@ def launch(
     changes: Changes = None,
     output: Output = None,
     as_json: Json = False,
+    state: State = None,
 ) -> None:
     """Start a rig's nodes and watch them, until its stream ends or Ctrl-C."""
     from rtpf_launch.rig import load_rig
 
     changes = all_changes(changes, seed, particles, deadline)
-    if log:
-        changes.append(f"player.log={json.dumps(str(log.resolve()), ensure_ascii=False)}")
+    changes += path_change("player.log", log) + path_change("calibrator.state", state)
     loaded = load_rig(rig, changes)
     source = loaded.source
     if source and speed is not None:
@@ -110,13 +115,17 @@ def run(
     changes: Changes = None,
     output: Output = None,
     as_json: Json = False,
+    state: State = None,
 ) -> None:
     """Run a log through the estimators, with no sockets and no deadline unless one is given."""
     from rtpf_launch.rig import load_rig
 
     changes = all_changes(changes, seed, particles, deadline)
+    changes += path_change("calibrator.state", state)
     loaded = load_rig(rig, changes)
-    given = sets_deadline(changes)
+    given = sets("filter.deadline", changes)
+    if not sets("calibrator.state", changes):  # the rig's file belongs to its node
+        loaded.calibrator.state = None
 
     from rtpf_launch import runs
 
@@ -135,17 +144,53 @@ def node(
     deadline: Deadline = None,
     changes: Changes = None,
     as_json: Json = False,
+    state: State = None,
     follow: Follow = None,
     supervised: Supervised = False,
 ) -> None:
     from rtpf_launch.consumers import run_consumer
     from rtpf_launch.rig import load_rig
 
-    loaded = load_rig(rig, all_changes(changes, seed, particles, deadline))
     kind = str(context.info_name)
+    if state and kind == "filter":
+        raise UsageError("--state is for the calibrator")
+    changes = all_changes(changes, seed, particles, deadline)
+    loaded = load_rig(rig, changes + path_change("calibrator.state", state))
     summary = run_consumer(kind, loaded, subscribe or [], publish, follow or [], supervised)
     if as_json:
         print(json.dumps(summary))
+
+
+@app.command()
+def calibrate(
+    file: Annotated[Path, Argument(metavar="FILE", help="A table of readings, such as CSV.")],
+    sensor: Annotated[
+        str,
+        Option(
+            metavar="KIND",
+            help="affine, polynomial, magnetometer, accelerometer, gyroscope, barometer, pitot, "
+            "or a function as file.py:name.",
+        ),
+    ],
+    changes: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="An option of the kind.")
+    ] = None,
+    column: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=COLUMN", help="A column of the file, by name or number from 1."),
+    ] = None,
+    decimal: Annotated[
+        str | None, Option(metavar="MARK", help="point or comma, if the file does not show it.")
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Save the result as JSON.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Fit a sensor's calibration to a file of its readings."""
+    from rtpf_launch.calibrate import calibrate
+
+    calibrate(file, sensor, changes or [], column or [], decimal, output, as_json)
 
 
 @app.command()

@@ -35,17 +35,20 @@ def run_consumer(
         publisher = sockets.publisher(publish, rig.insecure)
 
         from rtpf_launch import assembly
-        from rtpf_nodes.calibrator_node import CalibratorNode
+        from rtpf_nodes.calibrator.node import CalibratorNode
         from rtpf_nodes.filter_node import FilterNode
         from rtpf_nodes.node import Feed
 
-        model, feed = assembly.build_model(rig), Feed(sockets.subscriber(), sources, follows)
+        feed = Feed(sockets.subscriber(), sources, follows)
         node: FilterNode | CalibratorNode
         if kind == "filter":
+            model = assembly.build_model(rig)
             filtering = assembly.build_filtering(rig, model, rig.filter.deadline)
             node = FilterNode(filtering, publisher, feed, rig.filter.lag, rig.filter.horizon)
         else:
-            node = CalibratorNode(assembly.build_calibrating(rig, model), publisher, feed)
+            calibrating = assembly.build_calibrating(rig, assembly.model_if_any(rig))
+            file = assembly.open_state(rig, calibrating)
+            node = CalibratorNode(calibrating, publisher, feed, file)
         try:
             await node.run()
         finally:
@@ -59,4 +62,5 @@ def run_consumer(
 def _rig_sources(rig: Rig, kind: str) -> list[str]:
     other = rig.calibrator if kind == "filter" else rig.filter
     tables = (rig.source and getattr(rig, rig.source), other)
-    return rig.filter.subscribe + [table.publish for table in tables if table and table.publish]
+    outside = rig.filter.subscribe if kind == "filter" else rig.outside
+    return outside + [table.publish for table in tables if table and table.publish]

@@ -1,5 +1,7 @@
 """The options that several modules' commands share."""
 
+import json
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -27,5 +29,10 @@ def all_changes(
     return [*(changes or []), *(f"{k}={v}" for k, v in options.items() if v is not None)]
 
 
-def sets_deadline(changes: list[str]) -> bool:
-    return any(change.partition("=")[0].strip() == "filter.deadline" for change in changes)
+def sets(key: str, changes: list[str]) -> bool:
+    return any(change.partition("=")[0].strip() == key for change in changes)
+
+
+def path_change(key: str, path: Path | None) -> list[str]:
+    """A path on the command line is relative to the working folder, not to the rig."""
+    return [f"{key}={json.dumps(str(path.resolve()), ensure_ascii=False)}"] if path else []

@@ -21,9 +21,10 @@ class Planned:
 
 def plan(rig: Rig, changes: Sequence[str]) -> dict[str, Planned]:
     source = rig.source
-    if not (source or rig.filter.subscribe):
+    if not (source or rig.outside):
         raise UsageError(f"{rig.path.name} has no [simulator], [player] or filter.subscribe")
-    names = [n for n in (source, "filter", rig.calibrator.sensors and "calibrator") if n]
+    wanted = (source, rig.model and "filter", rig.calibrator.sensors and "calibrator")
+    names = [name for name in wanted if name]
     nodes = {
         name: Planned(name, checked(getattr(rig, name).publish or free))
         for name, free in zip(map(str, names), free_endpoints(len(names)), strict=True)
@@ -41,7 +42,10 @@ def plan(rig: Rig, changes: Sequence[str]) -> dict[str, Planned]:
         if name in SOURCES:
             node.arguments.append("--wait-for=start")
             continue
-        node.arguments += [f"--subscribe={each}" for each in rig.filter.subscribe]
+        outside = rig.filter.subscribe if name == "filter" else rig.outside
+        if name == "filter" and not (source or outside):
+            raise rig.error("filter.subscribe", "the filter has no source")
+        node.arguments += [f"--subscribe={each}" for each in outside]
         for other in nodes.values():
             if other is not node:
                 other.subscribers.add(name)

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from rtpf_launch.changes import apply_change
 from rtpf_nodes.errors import UsageError
 
 READY_MADE = Path(__file__).parent / "rigs"
@@ -37,9 +38,25 @@ class FilterTable(_Table):
     subscribe: list[str] = []
 
 
+class SensorTable(_Table):
+    kind: str | None = None
+    options: dict[str, Any] = {}
+    columns: dict[str, str] = {}
+    reference: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, given: Any) -> Any:
+        return {"reference": given} if isinstance(given, str) else given
+
+
 class CalibratorTable(_Table):
-    sensors: dict[str, Literal["truth", "filter"]] = {}
+    sensors: dict[str, SensorTable] = {}
+    memory: Positive | None = None
+    drift: dict[str, dict[str, Annotated[float, Field(ge=0)]]] = {}
+    state: str | None = None
     publish: str | None = None
+    subscribe: list[str] = []
 
 
 class SimulatorTable(_Table):
@@ -71,8 +88,9 @@ class CampaignTable(_Table):
 
 class Rig(_Table):
     format: Literal[1] = 1
-    model: str
+    model: str | None = None
     options: dict[str, Any] = {}
+    calibration: dict[str, str] = {}
     seed: int | None = None
     insecure: bool = False
     filter: FilterTable = FilterTable()
@@ -93,8 +111,16 @@ class Rig(_Table):
         """The node that sends readings: a player takes the simulator's place."""
         return "player" if self.player else "simulator" if self.simulator else None
 
+    @property
+    def outside(self) -> list[str]:
+        """The endpoints of sources that are not the rig's own nodes."""
+        return self.filter.subscribe + self.calibrator.subscribe
+
+    def place(self, key: str) -> str:
+        return f"{self.path.name}: {key}"
+
     def error(self, key: str, problem: object) -> UsageError:
-        return UsageError(f"{self.path.name}: {key}: {problem}")
+        return UsageError(f"{self.place(key)}: {problem}")
 
 
 def load_rig(name: str, changes: Sequence[str] = ()) -> Rig:
@@ -111,28 +137,15 @@ def load_rig(name: str, changes: Sequence[str] = ()) -> Rig:
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path.name} is not valid TOML: {error}") from None
     for change in changes:
-        _apply(tables, change)
+        apply_change(tables, change)
     try:
         rig = Rig.model_validate(tables)
     except ValidationError as error:
         raise UsageError(f"{path.name}: " + "; ".join(map(_describe, error.errors()))) from None
     rig._path = path.resolve()
+    if rig.model is None and not rig.calibrator.sensors:
+        raise UsageError(f"{path.name}: model is missing")
     return rig
-
-
-def _apply(tables: dict[str, Any], change: str) -> None:
-    key, equals, text = change.partition("=")
-    if not equals:
-        raise UsageError(f"--set {change}: write key=value, as in filter.deadline=0.002")
-    *parents, last = key.strip().split(".")
-    for parent in parents:
-        tables = tables.setdefault(parent, {})
-        if not isinstance(tables, dict):
-            raise UsageError(f"--set {change}: {parent} is not a table")
-    try:
-        tables[last] = tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
-        tables[last] = text
 
 
 def _describe(error: Any) -> str:
@@ -144,6 +157,8 @@ def _describe(error: Any) -> str:
         expected = "should be a table" if error["type"] in ("model_type", "dict_type") else expected
         return f"{key}: {expected}, not {error['input']!r}"
     known = list(_keys(Rig))
+    if error["loc"][:2] == ("calibrator", "sensors"):
+        return f"{key} is not one of the keys {', '.join(SensorTable.model_fields)}"
     elsewhere = [each for each in known if each.split(".")[-1] == error["loc"][-1]]
     close = elsewhere or difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.7)
     return f"{key} is not a known key" + (f" (did you mean {close[0]}?)" if close else "")
@@ -153,5 +168,5 @@ def _keys(table: type[BaseModel]) -> Iterator[str]:
     for name, field in table.model_fields.items():
         yield name
         for kind in (field.annotation, *get_args(field.annotation)):
-            if kind in _Table.__subclasses__():
+            if kind in _Table.__subclasses__() and kind is not SensorTable:
                 yield from (f"{name}.{key}" for key in _keys(kind))

@@ -17,7 +17,7 @@ from rtpf_launch.options import (
     RigName,
     Seed,
     all_changes,
-    sets_deadline,
+    sets,
 )
 
 _MOST_RUNS = 1_000_000
@@ -47,7 +47,7 @@ def campaign(
 
     changes = all_changes(changes, seed, particles, deadline) + _lasting(duration)
     loaded = load_rig(rig, changes)
-    deadline = loaded.filter.deadline if sets_deadline(changes) else None
+    deadline = loaded.filter.deadline if sets("filter.deadline", changes) else None
 
     from rtpf_launch import studies, study_view
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from rtpf import Model, ModelError, Refused
 from rtpf.bounds import Bounds
-from rtpf_launch import assembly
+from rtpf_launch import assembly, finding
 from rtpf_launch.rig import Rig
 from rtpf_nodes.errors import UsageError
 from rtpf_nodes.filtering import Filtering
@@ -113,8 +113,10 @@ class Trials:
         with self._blame("model"):
             run_offline(lines(), "a simulated log", filtering, calibrating, results)
         for name in calibrating.sensors:
-            fitted = calibrating.calibrator.calibrations[name]
-            scorer.calibration(name, fitted, simulation.parameters[name]._asdict())
+            fitted = calibrating.calibration(name)
+            prior = self.model.priors.get(name)
+            if prior and set(prior.names) == set(fitted.names):
+                scorer.calibration(name, fitted, simulation.parameters[name]._asdict())
         return scorer.track()
 
     def _simulation(self, seed: int) -> Simulation:
@@ -159,7 +161,7 @@ def _instants(messages: Iterable[Message]) -> Iterator[float]:
 @lru_cache(maxsize=1)
 def _model(trials: Trials) -> Model:
     # A cluster's workers outlive a study, and the model's file may be edited before the next.
-    assembly.run_file.cache_clear()
+    finding.run_file.cache_clear()
     return assembly.build_model(trials.rig)
 
 

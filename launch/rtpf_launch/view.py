@@ -38,6 +38,8 @@ async def show(console: Console, supervisor: Supervisor, units: Mapping[str, str
 def report(results: Results, units: Mapping[str, str]) -> list[Table | Text]:
     """The latest estimate and calibrations."""
     estimate = results.latest
+    if not results.names:
+        return _calibrations(results)
     if estimate is None:
         return [Text("\nNo estimate yet. A first start compiles the kernels.", style="dim")]
     rows = [
@@ -51,14 +53,20 @@ def report(results: Results, units: Mapping[str, str]) -> list[Table | Text]:
         for name in results.names
     ]
     header = ("state", "estimate", "std", "error" if results.error else "", "unit")
-    parts: list[Table | Text] = [Text(), _headline(estimate), text_table(header, rows)]
-    if fitted := [
+    return [Text(), _headline(estimate), text_table(header, rows), *_calibrations(results)]
+
+
+def _calibrations(results: Results) -> list[Table | Text]:
+    fitted = [
         (f"{sensor}.{name}", f"{value:.6g}", f"{each['std'][name]:.2g}", each["status"])
         for sensor, each in results.calibrations.items()
         for name, value in each["value"].items()
-    ]:
-        parts += [Text(), text_table(("calibration", "value", "std", "status"), fitted)]
-    return parts
+    ]
+    advice = [
+        f"{k}: {each['advice']}" for k, each in results.calibrations.items() if each["advice"]
+    ]
+    table = text_table(("calibration", "value", "std", "status"), fitted)
+    return [Text(), table, *(Text(printable(line)) for line in advice)] if fitted else []
 
 
 def counts(status: Fields) -> str:

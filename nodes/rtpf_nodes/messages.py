@@ -1,14 +1,20 @@
 """The library's results as the fields of messages, and back."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rtpf import Calibration, Estimate, Model, Refused
-from rtpf.calibration.result import matrix
+from rtpf.calibration.result import Calibration, matrix
+from rtpf.errors import Refused
 from rtpf.fields import number, required
-from rtpf.innovation import Innovation, Sampled
 from rtpf_nodes.wire import Fields
+
+if TYPE_CHECKING:
+    from rtpf import Estimate, Model
+    from rtpf.innovation import Innovation, Sampled
 
 
 def from_estimate(estimate: Estimate) -> Fields:
@@ -62,12 +68,12 @@ def to_calibration(fields: Fields) -> Calibration:
         ):
             raise Refused("unknown_parameter", "'names' must list the keys of 'value'")
         value = {name: value[name] for name in names}
-    if cov is None:
+    if cov is None or not value:
         stds = np.array([number(std.get(name, 0.0), "std") for name in value])
         cov = np.diag(stds * np.abs(stds))
-    version, details = int(required(fields, "version")), fields.get("details")
-    details = details if isinstance(details, Mapping) else None
-    return Calibration(version, value, cov, factors=fields.get("factors"), details=details)
+    version, status = int(required(fields, "version")), str(fields.get("status") or "converged")
+    details = given if isinstance(given := fields.get("details"), Mapping) else None
+    return Calibration(version, value, cov, status, fields.get("factors"), details=details)
 
 
 def from_innovation(innovation: Innovation) -> Fields:
@@ -91,6 +97,8 @@ def from_innovation(innovation: Innovation) -> Fields:
 
 
 def to_innovation(fields: Fields, model: Model) -> Innovation:
+    from rtpf.innovation import Innovation  # it loads Numba, which `rtpf calibrate` does without
+
     residual = fields.get("residual")
     if not isinstance(residual, Mapping) or not residual:
         raise Refused("missing_field", "'residual' must be a map by channel")
@@ -115,6 +123,8 @@ def to_innovation(fields: Fields, model: Model) -> Innovation:
 
 
 def _to_sampled(fields: object, model: Model) -> Sampled | None:
+    from rtpf.innovation import Sampled
+
     if not isinstance(fields, dict):
         return None
     size = sum(int(np.count_nonzero(prior.std)) for prior in model.priors.values())

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from rtpf import ModelError, Refused
 from rtpf_nodes import messages
-from rtpf_nodes.calibrating import Calibrating
+from rtpf_nodes.calibrator.calibrating import Calibrating
 from rtpf_nodes.filtering import Filtering
 from rtpf_nodes.results import Results
 from rtpf_nodes.wire import Fields
@@ -13,36 +13,53 @@ from rtpf_nodes.wire import Fields
 def run_offline(
     lines: Iterable[tuple[int, str, Fields]],
     source: str,
-    filtering: Filtering,
+    filtering: Filtering | None,
     calibrating: Calibrating,
     results: Results,
 ) -> None:
     """Each calibration reaches the filter before the next message, so a seed fixes the result."""
+    changed = calibrating.sensors  # they may have been resumed
     for number, topic, fields in lines:
+        if filtering:
+            _pass_on(changed, filtering, calibrating)
+        changed = []
         try:
-            _take(topic, fields, filtering, calibrating, results)
+            if filtering:
+                changed = _filter(topic, fields, filtering, calibrating, results)
         except (Refused, ModelError) as error:
+            assert filtering is not None
             filtering.tally.refuse(error, f"{source} line {number}")
+        try:
+            if topic in calibrating.topics:
+                changed = [*changed, *calibrating.take(topic, fields)]
+        except Refused as error:
+            calibrating.tally.refuse(error, f"{source} line {number}")
+    calibrating.settle()
     for sensor in calibrating.sensors:
         results.take(f"calibration/{sensor}", calibrating.fields(sensor))
 
 
-def _take(
+def _pass_on(sensors: Iterable[str], filtering: Filtering, calibrating: Calibrating) -> None:
+    for sensor in sensors:
+        try:
+            filtering.calibrate(sensor, calibrating.calibration(sensor))
+        except Refused as error:
+            filtering.tally.refuse(error, f"calibration/{sensor}")
+
+
+def _filter(
     topic: str, fields: Fields, filtering: Filtering, calibrating: Calibrating, results: Results
-) -> None:
+) -> list[str]:
+    """Returns the sensors whose calibrations the filter's innovation has changed."""
     kind, _, name = topic.partition("/")
-    changed = False
     if topic.startswith(filtering.TOPICS):
         if estimate := filtering.take_whole(topic, fields):
             results.take("estimate", messages.from_estimate(estimate))
         wanted = kind == "meas" and f"innovation/{name}" in calibrating.topics
         if wanted and (innovation := filtering.pf.innovation()):
-            changed = calibrating.take_innovation(name, innovation)
+            return calibrating.take_innovation(name, innovation)
     elif topic == "truth":
         results.take(topic, fields)
-    else:
+    elif topic not in calibrating.topics:
         raise Refused("unknown_topic", f"{topic!r} is not meas/<sensor>, input/<name> or truth")
-    if topic in calibrating.topics:
-        changed = calibrating.take(topic, fields)
-    for sensor in calibrating.sensors if changed else ():
-        filtering.pf.calibrate(sensor, calibrating.calibrator.calibrations[sensor])
+    return []

@@ -46,7 +46,7 @@ class Results:
         elif topic == "truth" and isinstance(fields.get("t"), int | float):
             self._match(fields["t"], "truth", "estimate", fields)
         elif topic.startswith("calibration/"):
-            keys = ("version", "value", "std", "status")
+            keys = ("version", "value", "std", "status", "unobserved", "advice")
             self.calibrations[topic.partition("/")[2]] = {key: fields.get(key) for key in keys}
 
     def _match(self, t: float, side: str, other_side: str, state: Fields) -> None:

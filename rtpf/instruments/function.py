@@ -47,6 +47,7 @@ class Function(Instrument):
             for name, each in parameters.items()
         ]
         self._start, self._stds = np.array(moments, float).T
+        self.priors = dict(zip(parameters, moments, strict=True))  # means and deviations
 
     def expected(self, p: Any, **columns: Any) -> Any:
         return self.function(self._inputs(**columns), p)

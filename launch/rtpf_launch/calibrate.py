@@ -1,0 +1,122 @@
+"""The `calibrate` command: a table of readings in, a calibration out."""
+
+import json
+import textwrap
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rtpf.instruments import Column
+from rtpf_launch.changes import apply_change
+from rtpf_launch.finding import blame, build_instrument
+from rtpf_nodes.errors import UsageError, printable
+from rtpf_nodes.messages import from_calibration
+from rtpf_nodes.stored import CALIBRATION
+from rtpf_nodes.tables.columns import find_columns
+from rtpf_nodes.tables.table import Table
+from rtpf_nodes.wire import Fields
+
+_LIVE = ("t", "version", "factors")  # of a calibration message, and of no use in a file
+_MARKS = {None: None, "point": ".", ".": ".", "comma": ",", ",": ","}
+
+
+def calibrate(
+    path: Path,
+    kind: str,
+    changes: Sequence[str],
+    choices: Sequence[str],
+    decimal: str | None,
+    output: Path | None,
+    as_json: bool,
+) -> None:
+    if decimal not in _MARKS:
+        raise UsageError(f"--decimal {decimal}: write point or comma")
+    if output:
+        _check_output(output)
+    options: dict[str, Any] = {}
+    for change in changes:
+        apply_change(options, change)
+    instrument = build_instrument(kind, options, Path(), "--sensor")
+    table = Table(path, _MARKS[decimal])
+    chosen = _chosen(choices)
+    found = find_columns(table, instrument.columns, instrument.hints, chosen)
+    columns = _read(table, instrument.columns, found, chosen)
+    holes = [np.isnan(values) for values in columns.values() if values.dtype == float]
+    with blame(str(path)):
+        result = instrument.fit(columns)
+    summary = {
+        "sensor": kind,
+        "options": json.loads(json.dumps(options, default=str)),
+        "file": path.name,
+        "columns": {name: table.label(found[name]) for name in columns},
+        "rows": len(table.lines),
+        "incomplete_rows": int(np.any(holes, axis=0).sum()),
+        "footer_lines": table.footer,
+    } | {k: v for k, v in from_calibration(result, 0.0).items() if k not in _LIVE}
+    if output:
+        CALIBRATION.write(output, summary)
+    print(json.dumps(summary) if as_json else "\n".join(map(printable, _report(summary))))
+
+
+def _chosen(choices: Sequence[str]) -> dict[str, str]:
+    if wrong := [choice for choice in choices if "=" not in choice]:
+        raise UsageError(f"--column {wrong[0]}: write NAME=COLUMN, as in reading=volts or x=2")
+    pairs = (choice.partition("=") for choice in choices)
+    return {name.strip(): column.strip() for name, _, column in pairs}
+
+
+def _read(
+    table: Table, wanted: Sequence[Column], found: Mapping[str, int], chosen: Collection[str]
+) -> dict[str, Any]:
+    columns = {}
+    for column in wanted:
+        if (index := found.get(name := column.name)) is None:
+            continue
+        read = table.labels if column.text else table.seconds if name == "t" else table.numbers
+        try:
+            columns[name] = read(index)
+        except UsageError:
+            # Dates in a local form are no reason to stop a fit that can do without time.
+            if (
+                not column.optional
+                or name != "t"
+                or name in chosen
+                or index in table.layout.numeric
+            ):
+                raise
+    return columns
+
+
+def _check_output(output: Path) -> None:
+    """A slip must not cost a recording, a rig or a node's state."""
+    if output.is_file() and output.stat().st_size:
+        try:
+            CALIBRATION.read(output)
+        except UsageError as error:
+            raise UsageError(f"-o replaces only an earlier calibration, and {error}") from None
+
+
+def _report(summary: Fields) -> list[str]:
+    rows = f"{summary['rows']} rows"
+    if summary["incomplete_rows"]:
+        rows += f", of which {summary['incomplete_rows']} lack a value"
+    if footer := summary["footer_lines"]:
+        rows += f"; what follows from line {footer[0]} is not data"
+    width = max(map(len, ["parameter", *summary["value"]]))
+    lines = [
+        f"{summary['sensor']}: {summary['status']}",
+        f"{summary['file']}: {rows}",
+        "columns: " + ", ".join(f"{name} = {each}" for name, each in summary["columns"].items()),
+        "",
+        f"{'parameter':{width}}  {'value':>15}  {'std':>9}",
+        *(f"{k:{width}}  {v:15.9g}  {summary['std'][k]:9.2g}" for k, v in summary["value"].items()),
+        "",
+    ]
+    for name, value in summary["details"].items():
+        if isinstance(value, int | float | str) and name not in summary:
+            lines.append(f"{name}: {value:.6g}" if isinstance(value, float) else f"{name}: {value}")
+    for direction in summary["unobserved"]:
+        lines.append("unobserved: " + " ".join(f"{x:+.2g} {k}" for k, x in direction.items()))
+    return lines + textwrap.wrap(summary["advice"], 100)

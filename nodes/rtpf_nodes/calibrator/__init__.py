@@ -1,0 +1,1 @@
+"""Calibration from messages: pairing readings with a reference, fitting, and saving."""
