@@ -1,4 +1,5 @@
 import csv
+import json
 import gzip
 import signal
 import socket
@@ -34,11 +35,14 @@ def test_a_ready_made_rig_tracks_its_own_simulation_and_a_seed_repeats(bench, ri
     assert bench.run("simulate", rig, "--duration", 100, "--seed", 5, "-o", "log").returncode == 0
     first, second = (bench.summary("run", rig, "log", "--seed", 1, "-o", "out.csv") for _ in "ab")
     assert first == second
-    assert first["rmse"][state] < bound
     names = list(first["state"])
     rows = read_table(bench.folder / "out.csv")
     assert list(rows[-1]) == ["t", *names, *(f"{name}_std" for name in names), "n", "ess", "stop"]
     assert float(rows[-1][state]) == first["state"][state]
+    lines = map(json.loads, (bench.folder / "log").read_text().splitlines())
+    truth = {line["t"]: line[state] for line in lines if line["topic"] == "truth"}
+    errors = [float(row[state]) - truth[float(row["t"])] for row in rows if float(row["t"]) > 10]
+    assert np.sqrt(np.mean(np.square(errors))) < bound  # once it has found itself
 
 
 def test_sockets_and_run_give_the_same_estimates(bench):
@@ -181,8 +185,8 @@ def test_plaza1_with_no_truth_given(bench, data, command):
         y - np.interp(t, truth[0], truth[2])
     ) ** 2
     assert len(t) == 13_186
-    assert np.sqrt(squares.mean()) <= 0.6
-    assert 1.05 <= summary["calibration"]["radio"]["value"]["scale"] <= 1.09
+    assert np.sqrt(squares[t > 120].mean()) <= 0.5
+    assert summary["calibration"]["radio"]["value"]["scale"] == pytest.approx(1.069, abs=0.01)
 
 
 def test_one_wild_stamp_is_refused_and_a_confirmed_gap_is_taken(bench):

@@ -27,7 +27,7 @@ def model(scale=0.0, edge=False, fails=np.inf):
         assert step.t < fails
         return {"x": 0.9 * x.x + e.w}
 
-    print("building")
+    print("building\\n", end="")  # in one write, as two workers may be at it
     noise = {"y": Uniform(-1, 1) if edge else Gaussian(0, 0.5)}
     parameters = {"k": Gaussian(1, scale)}
     sensor = Sensor(lambda x, step: {"y": step.p.k * x.x}, noise, parameters=parameters)
