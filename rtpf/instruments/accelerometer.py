@@ -76,7 +76,7 @@ class Accelerometer(Triad):
         points = np.array([pose.mean for pose in poses]) if poses else readings
         floor = float(np.sqrt(np.mean([pose.variance for pose in poses]))) if poses else 0.0
         # Poses that differ by a degree or two, as when a face is repeated, are one pose.
-        solution = fit_ellipsoid(points, stretch=0.1, skew=0.02, blur=0.015, floor=floor)
+        solution = fit_ellipsoid(points, stretch=0.1, skew=0.02, blur=0.01, floor=floor)
         advice = turning_advice(solution) + " Hold it still for a few seconds in each pose."
         if len(solution.blind) <= 3 and solution.used >= 6:
             advice = "Also hold the sensor still on its edges and corners, to show misalignment."
@@ -91,7 +91,7 @@ class Accelerometer(Triad):
         shape = shape_of(values)
         scales = np.linalg.norm(shape, axis=1)[:, None]
         left, singular, _ = np.linalg.svd(shape / scales)
-        return np.r_[values[:3], (scales * (left * singular) @ left.T).ravel() / self.gravity]
+        return np.append(values[:3], scales * (left * singular) @ left.T / self.gravity)
 
     def spare(self, data: Data, room: int) -> Indices:
         """Equal parts of each pose, and the latest rows, which may be the start of the next."""

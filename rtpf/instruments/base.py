@@ -136,6 +136,6 @@ def _directions(names: Sequence[str], blind: Floats, sizes: Floats) -> list[dict
     leading = np.sort(qr(blind, mode="r", pivoting=True)[1][: len(blind)])
     reduced = np.linalg.pinv(blind[:, leading]) @ blind
     return [
-        {names[k]: float(row[k] * sizes[k] / sizes[lead]) for k in np.flatnonzero(abs(row) > 0.05)}
+        {names[int(k)]: float(row[k] * sizes[k] / sizes[lead]) for k in np.flatnonzero(abs(row) > 0.05)}
         for lead, row in zip(leading, reduced, strict=True)
     ]

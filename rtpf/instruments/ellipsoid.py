@@ -134,13 +134,15 @@ class _Search:
         self, points: Floats, form: tuple[float, float], blur: float, floor: float
     ) -> None:
         self.all, self.root, self.blur, self.floor = points, _prior(*form), blur, floor
-        self.points = points[strided(len(points), 1500)]
+        self.points = points[strided(len(points), 1000)]
         self.robust = len(points) >= 24
         self.wobble = _wobble(points)
 
     def run(self, distance: float) -> Solution | None:
         """None if the points show no surface. `distance` is theirs from a reading of zero."""
         sphere = self._algebraic()
+        if len(self.points) > 100 and self._noise(sphere) > 2.2 * SHAPELESS * radius_of(sphere):
+            return None
         for _ in range(2):
             sphere = self._improve(sphere, sphere, self._split(sphere, 4)[0])
         values = sphere
@@ -171,7 +173,7 @@ class _Search:
             np.vstack([regressors, ridge]), np.r_[squares, 0, 0, 0], noise_std=1.0
         ).mean
         radius = np.median(np.linalg.norm(points - found[:3], axis=1))
-        return np.r_[found[:3], np.repeat([radius, 0.0], 3)]
+        return np.concatenate([found[:3], np.repeat([radius, 0.0], 3)])
 
     def _noise(self, values: Floats) -> float:
         return deviation(_project(self.points, values).distance)
@@ -186,7 +188,12 @@ class _Search:
 
         radius, noise = radius_of(values), self._noise(values)
         root = radius * self.root[:, :count]
-        surface = _project(self.points[self._inliers(self.points, values)], values)
+        points = self.points[self._inliers(self.points, values)]
+        if len(points) >= 50:  # some outliers fall on the surface, where no other point is
+            left = np.linalg.qr(_slopes(_project(points, values)) @ root)[0]
+            doubted = min(2 + (len(self.points) - len(points)) // 2, len(points) // 20)
+            points = points[np.argsort(np.sum(left**2, axis=1))[:-doubted]]
+        surface = _project(points, values)
         feet, slopes = surface.unit @ shape_of(values) + values[:3], _slopes(surface) @ root
         # A misfit of more than a few percent is mostly shape that has not been fitted yet.
         spread = max(min(noise, 0.04 * radius + noise / 4), self.wobble, self.blur * radius)
@@ -195,28 +202,32 @@ class _Search:
             change = (_slopes(_project(feet + step, values)) @ root - slopes) / (1e-3 * radius)
             feigned += MARGIN * spread**2 * change.T @ change
         ratios, directions = eigh(slopes.T @ slopes, feigned)
-        basis, hidden = np.linalg.qr(directions)[0], min(int(np.sum(ratios < 1)), count - 1)
-        return root @ basis[:, hidden:], root @ basis[:, :hidden]
+        unseen = min(int(np.sum(ratios < 1)), count - 1)
+        basis = root @ np.linalg.qr(directions)[0]
+        # At right angles in plain lengths, or a shift of the centre would seem to cost nothing.
+        return radius * np.linalg.qr(basis)[0][:, unseen:], basis[:, :unseen]
 
     def _improve(self, anchor: Floats, values: Floats, seen: Floats) -> Floats:
         """The best surface that differs from `anchor` only along `seen`."""
-        before = _project(self.points, values)
+        points = self.points[self._inliers(self.points, values)]
+        before = _project(points, values)
         noise = deviation(before.distance) if self.robust else float(before.distance.std())
         bulge = noise**2 * _curvature(before, values)
-        metric = np.linalg.inv(self.root)
-        start = np.linalg.pinv(metric @ seen) @ metric @ (values - anchor)
+        start = np.linalg.pinv(seen) @ (values - anchor)
 
         @lru_cache(1)
         def surface(steps: tuple[float, ...]) -> _Surface:
-            return _project(self.points, anchor + seen @ steps)
+            return _project(points, anchor + seen @ steps)
 
         found = fit(
-            lambda steps: -surface(tuple(steps)).distance,
-            -bulge,
+            # About 1, the points' size, so that the search knows what is only rounding.
+            lambda steps: 1 - surface(tuple(steps)).distance,
+            1 - bulge,
             start,
             jacobian=lambda steps: _slopes(surface(tuple(steps))) @ seen,
-            noise_std=None if self.robust else max(noise, 1e-6),
-            robust=self.robust,
+            # Weaker than one point, but it keeps a step from running off along a flat valley.
+            noise_std=max(noise, 1e-7),
+            prior=(start, np.eye(len(start))),
         )
         return np.asarray(anchor + seen @ found.mean)
 

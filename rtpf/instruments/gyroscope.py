@@ -55,7 +55,7 @@ class Gyroscope(Triad):
                 turns.append(np.r_[axes[start], steps @ readings[start:end], steps.sum()])
         table = np.reshape(turns, (-1, 7))
         solution = self._from_turns(rest, table[:, :3], table[:, 3:6], table[:, 6])
-        missing = ", ".join(a for a, done in zip(AXES, table.any(axis=0), strict=False) if not done)
+        missing = ", ".join(axis for k, axis in enumerate(AXES) if not table[:, k].any())
         advice = (
             f"Turn the sensor through a known angle about {missing or 'each axis again'} "
             "and label those rows x_rot and so on, or give reference rates."

@@ -49,7 +49,7 @@ class Magnetometer(Triad):
 
     def _named(self, values: Floats) -> Floats:
         field = self.field or radius_of(values)
-        return np.r_[values[:3], values[3:] / field, field]
+        return np.concatenate([values[:3], values[3:] / field, [field]])
 
 
 def turning_advice(ellipsoid: Solution) -> str:

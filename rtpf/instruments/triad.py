@@ -80,16 +80,15 @@ class Triad(Instrument):
         gain = float(np.sqrt(readings.var(axis=0).sum() / (truth.var(axis=0).sum() or np.inf))) or 1
         expand = np.eye(4) / size
         expand[0] = 1.0, *(-middle / size)
-        mean, cov, blind, fits = np.zeros(12), np.zeros((12, 12)), [], []
+        mean, cov, fits = np.zeros(12), np.zeros((12, 12)), []
         for axis in range(3):
             place = np.eye(12)[:, [axis, *range(3 + 3 * axis, 6 + 3 * axis)]]
             # About a plausible gain, so that an axis that was never driven is not given none.
             one = regress(regressors, readings[:, axis] - gain * truth[:, axis], gain * size)
             fits.append(one.linear(place @ expand, gain * place[:, 1 + axis]))
             mean, cov = mean + fits[-1].mean, cov + fits[-1].cov
-            blind.extend(fits[-1].blind)
         worst = max(fits, key=lambda each: each.noise)
-        whole = worst._replace(mean=mean, cov=cov, blind=np.reshape(blind, (-1, 12)))
+        whole = worst._replace(mean=mean, cov=cov, blind=np.vstack([f.blind for f in fits]))
         return self._report(whole, size, advice, method="reference")
 
 
