@@ -186,7 +186,7 @@ def test_magnetometer_intervals_hold(kind):
         return Magnetometer(field=50).fit(xyz(points))
 
     truth = offsets(OFFSET) | {"soft_xx": 1.1, "soft_zz": 1.0, "soft_xy": 0.05, "soft_yz": 0.04}
-    assert 0.9 <= coverage(trial, truth, 20) <= 0.995
+    assert 0.9 <= coverage(trial, truth, 20) <= 0.99
 
 
 @pytest.mark.parametrize("unit", [1e-6, 0.01, 7.0])
@@ -229,6 +229,16 @@ def test_c2_an_offset_far_beyond_the_field_is_found(online):
     assert three(found.value) == pytest.approx(offset, abs=1)
 
 
+@pytest.mark.parametrize("spikes", [0, 40])
+def test_soft_iron_and_spikes_do_not_make_a_circle_tell_more(spikes):
+    rng = np.random.default_rng(0)
+    points = 50 * circle(600) @ SOFT + OFFSET + 0.3 * noise(rng, (600, 3))
+    points[::30] += spikes * noise(rng, (20, 3))
+    found = Magnetometer().fit(xyz(points))
+    assert three(found.value)[:2] == pytest.approx(OFFSET[:2], abs=2.5)
+    assert (abs(three(found.value) - OFFSET) < three(found.std)).all()
+
+
 @pytest.mark.parametrize("lowest", [1.0, 0.98, 0.9])
 def test_a_magnetometer_that_hardly_turned_claims_nothing_false(lowest):
     rng = np.random.default_rng(0)
@@ -248,7 +258,9 @@ def test_a_real_magnetometer_that_was_not_tumbled(data):
     table = np.loadtxt(data / "imu" / "sensor_data.csv.gz", delimiter=",", skiprows=1)
     found = Magnetometer().fit(xyz(table[:, 7:]))
     assert found.status != "converged"
-    assert three(found.std).max() > 5
+    # At rest it reads 44 µT, near the Earth's field, so its offsets are small.
+    assert (abs(three(found.value)) < 2 * three(found.std)).all()
+    assert abs(found.value["field"] - 44) < 2 * found.std["field"]
 
 
 @pytest.fixture
@@ -366,6 +378,30 @@ def test_a_tumble_after_a_long_rest_converges_online():
     found = calibrate(Magnetometer(), field @ SOFT + OFFSET + 0.3 * noise(rng, field.shape), True)
     assert found.status == "converged"
     assert (abs(three(found.value) - OFFSET) < np.minimum(4 * three(found.std), 0.2)).all()
+
+
+def test_poses_that_come_late_still_count_online():
+    rng = np.random.default_rng(0)
+    found = stream(Online(Accelerometer()), xyz(hand_turned(rng, directions(rng, 18), rows=500)))
+    assert found.details["poses"] >= 18
+    assert three(found.value) == pytest.approx(OFFSET / 50, abs=0.006)
+
+
+def test_a_calibrated_gyroscope_follows_its_offset_at_rest():
+    rng, online = np.random.default_rng(0), Online(Gyroscope(), memory=5.0)
+    for start, motion, offset in [(0.0, 10, OFFSET), (10.0, 0, OFFSET + 0.1)]:
+        true = motion * noise(rng, (1000 + 300 * int(start), 3))
+        columns = xyz(true * SCALES + offset + 0.1 * noise(rng, true.shape))
+        found = stream(online, columns | {f"reference_{k}": x for k, x in xyz(true).items()}, start)
+    assert three(found.value) == pytest.approx(OFFSET + 0.1, abs=0.02)
+    assert three(found.value, "scale") == pytest.approx(SCALES, abs=0.003)
+
+
+def test_the_counts_of_a_coarse_sensor_are_no_outliers():
+    x = np.repeat(np.arange(5.0), 100)
+    reading = np.round(2 * x + 0.2 + 0.3 * noise(np.random.default_rng(0), 500))
+    found = Affine().fit({"reference": x, "reading": reading})
+    assert found.mean[::-1] == pytest.approx(np.polyfit(x, reading, 1))
 
 
 def test_a_restored_stream_goes_on_as_if_unbroken():

@@ -12,7 +12,7 @@ from rtpf.instruments.curves import stack
 from rtpf.instruments.ellipsoid import fit_ellipsoid, shape_of
 from rtpf.instruments.magnetometer import turning_advice
 from rtpf.instruments.poses import Pose, average, face, labelled, still_stretches, tally
-from rtpf.instruments.rows import extent, runs, strided
+from rtpf.instruments.rows import cells, evenly, extent, runs, strided
 from rtpf.instruments.solution import Solution, widening
 from rtpf.instruments.triad import AXES, INERTIAL, REFERENCES, Triad, vectors
 
@@ -93,22 +93,29 @@ class Accelerometer(Triad):
         left, singular, _ = np.linalg.svd(shape / scales)
         return np.append(values[:3], scales * (left * singular) @ left.T / self.gravity)
 
+    def enough(self, calibration: Calibration) -> bool:
+        # Poses take little room, and the few that follow could not be fitted by themselves.
+        return super().enough(calibration) and calibration.details.get("poses", 20) >= 20
+
     def spare(self, data: Data, room: int) -> Indices:
         """Equal parts of each pose, and the latest rows, which may be the start of the next."""
+        if "part" in data and (faces := labelled(data["part"], face)).any():
+            known = np.flatnonzero(faces.any(axis=1))
+            return known[evenly(cells(faces[known], 1.0), room)]
         readings = vectors(data)
         stretches = still_stretches(readings)
         if not stretches or REFERENCES[0] in data:
             return super().spare(data, room)
-        poses: list[list[Indices]] = []
+        poses: list[Indices] = []
         places, near = np.empty((0, 3)), 0.02 * extent(readings)[1]
         for rows in stretches[::-1]:
             place = np.median(readings[rows], axis=0)
             if not (np.linalg.norm(places - place, axis=1) < near).any():
                 places = np.vstack([places, place])
-                poses.append([rows])
+                poses.append(rows)
         poses, latest = poses[: room // 100], np.arange(len(readings))[-room // 10 :]
         share = (room - len(latest)) // len(poses)
-        kept = [rows[strided(len(rows), share)] for (rows,) in poses]
+        kept = [rows[strided(len(rows), share)] for rows in poses]
         return np.unique(np.concatenate([*kept, latest]))
 
 
@@ -135,7 +142,7 @@ def _fit_faces(means: Floats, variances: Floats, truth: Floats) -> tuple[Solutio
     _, singular, axes = np.linalg.svd(design.reshape(-1, 12))
     rank = int(np.sum(singular > 1e-6 * singular[0]))
     along = np.tile([True, False, False], count)
-    values, good = guess, np.ones(3 * count, bool)
+    values = guess
     levels = np.array([1e-3, 1e-2]) ** 2 * gain**2  # of the errors that poses add, until shown
     factors = np.ones(2)
     for _ in range(12):
@@ -143,12 +150,12 @@ def _fit_faces(means: Floats, variances: Floats, truth: Floats) -> tuple[Solutio
         rows = (frames @ design).reshape(-1, 12) @ axes[:rank].T
         target = np.einsum("nij,nj->ni", frames, means - design @ guess).ravel()
         own = np.einsum("nij,nj->ni", frames**2, variances).ravel() + (1e-9 * gain) ** 2
-        weight = good / (own + np.where(along, *levels))
-        found = fit_linear(rows[good], target[good], noise_std=weight[good] ** -0.5)
+        weight = 1 / (own + np.where(along, *levels))
+        found = fit_linear(rows, target, noise_std=weight**-0.5)
         values, residuals = guess + found.mean @ axes[:rank], target - rows @ found.mean
         influence = np.linalg.pinv(rows * np.sqrt(weight)[:, None])
-        spare = good * (1 - np.einsum("ij,ji->i", rows * np.sqrt(weight)[:, None], influence))
-        for kind, part in ((1, ~along & good), (0, along & good)):
+        spare = 1 - np.sqrt(weight) * np.einsum("ij,ji->i", rows, influence)
+        for kind, part in ((1, ~along), (0, along)):
             freedom = spare[part].sum()
             if freedom > 0.9:
                 excess = np.sum(residuals[part] ** 2) / freedom - own[part].mean()

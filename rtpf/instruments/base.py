@@ -62,6 +62,10 @@ class Instrument(ABC):
         low, high = np.quantile(points, [0.01, 0.99], axis=0)
         return evenly(cells(points, (high - low) / 8), room)
 
+    def enough(self, calibration: Calibration) -> bool:
+        """Whether a stream may let go of the rows behind a fit."""
+        return calibration.status == "converged"
+
     def unfinished(self, data: Data) -> int:
         """How many of a stream's last rows mean nothing until more have come."""
         return 0
@@ -136,6 +140,9 @@ def _directions(names: Sequence[str], blind: Floats, sizes: Floats) -> list[dict
     leading = np.sort(qr(blind, mode="r", pivoting=True)[1][: len(blind)])
     reduced = np.linalg.pinv(blind[:, leading]) @ blind
     return [
-        {names[int(k)]: float(row[k] * sizes[k] / sizes[lead]) for k in np.flatnonzero(abs(row) > 0.05)}
+        {
+            names[int(k)]: float(row[k] * sizes[k] / sizes[lead])
+            for k in np.flatnonzero(abs(row) > 0.05)
+        }
         for lead, row in zip(leading, reduced, strict=True)
     ]

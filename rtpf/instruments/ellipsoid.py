@@ -158,6 +158,9 @@ class _Search:
         if not axes[0] > 0.1 * axes[2]:
             return None
         found = self._errors(values, seen, hidden, distance)
+        # A large, slow misfit is a field that changed, and a few stretches fit almost any shape.
+        if found.noise > SHAPELESS / 3 * axes.mean() and found.used < 18 * found.span:
+            return None
         return found._replace(outliers=int(np.sum(~good)))
 
     def _algebraic(self) -> Floats:
@@ -187,6 +190,8 @@ class _Search:
         from scipy.linalg import eigh
 
         radius, noise = radius_of(values), self._noise(values)
+        if self.floor and not self.robust:  # a few poses' misfit says less than their known noise
+            noise = self.floor
         root = radius * self.root[:, :count]
         points = self.points[self._inliers(self.points, values)]
         if len(points) >= 50:  # some outliers fall on the surface, where no other point is

@@ -17,7 +17,7 @@ from rtpf.functions import record
 from rtpf.instruments.base import Column, Data, Instrument, report, select
 from rtpf.instruments.curves import READING, REFERENCE, parameters
 from rtpf.instruments.rows import strided
-from rtpf.instruments.solution import SEARCHED, Solution, assess, inliers, linearised
+from rtpf.instruments.solution import SEARCHED, Solution, assess, linearised, plausible
 
 
 class Function(Instrument):
@@ -95,7 +95,7 @@ def solve(
         some = select(data, strided(len(reading), SEARCHED))
         search = fit(lambda p: predict(p, some), some["reading"], start, prior=prior, robust=True)
         start = search.mean
-        good = inliers(reading - predict(start, data), np.abs(reading).max())
+        good = plausible(reading, predict(start, data))
     rows = select(data, good)
     found = fit(lambda p: predict(p, rows), rows["reading"], start, prior=prior)
     if found.status == "not converged":

@@ -55,7 +55,7 @@ class Online:
         self._fresh += 1
         count = len(self._rows["t"])
         late = self.memory is not None and t - self._fitted > self.memory / 4
-        due = self._fresh >= (5 if late else max(10, count // 5))
+        due = self._fresh >= (5 if late else max(100 if self._past else 10, count // 5))
         return (due or count >= self.instrument.capacity) and self.refit()
 
     def _checked(self, row: Mapping[str, Any]) -> dict[str, Any]:
@@ -97,7 +97,7 @@ class Online:
                 self.calibration = _like(joined, version=before.version + 1)
             stale = (self._walk(found) ** 2 * span > found.cov.diagonal()).any()
             old = self.memory is not None and span > self.memory / 4
-            if found.status == "converged" and (full or stale or old):
+            if self.instrument.enough(found) and (full or stale or old):
                 self._past, self._then = self.calibration, now
                 data, full = select(data, slice(done, None)), False
         if full:
@@ -128,21 +128,22 @@ class Online:
         return _like(found, cov=fading * found.cov + np.diag(self._walk(found) ** 2 * drifted))
 
     def _joined(self, found: Calibration, now: float) -> Calibration | None:
-        """The buffer's fit together with the past; None if it has nothing to add."""
-        if self._past is None:
+        """The past with what the buffer observes; None if nothing has changed."""
+        if self._past is None or self._past.names != found.names:
             return found
         waited = abs(now - self._then)
         past = self._aged(self._past, waited, waited)
-        if found.status != "converged":
-            changed = not np.array_equal(past.cov, self.calibration.cov)
-            return past if changed and (self.memory or self.drift) else None
+        hidden = {name for direction in found.unobserved for name in direction}
+        seen = [index for index, name in enumerate(found.names) if name not in hidden]
+        if not seen:
+            return past if self.memory or self.drift else None
         covs = [each.cov + np.diag(self._slack(each)) for each in (past, found)]
         estimator = RecursiveMAP(past.mean, covs[0])
-        estimator.update(found.mean, np.eye(len(found.mean)), covs[1])
+        estimator.update(found.mean[seen], np.eye(len(past.mean))[seen], covs[1][seen][:, seen])
         counts = ("rows", "rows_used", "outliers")
         details = found.details | {k: past.details[k] + found.details[k] for k in counts}
         value = dict(zip(found.names, estimator.mean.tolist(), strict=True))
-        return _like(found, value=value, cov=estimator.cov, details=details)
+        return _like(past, value=value, cov=estimator.cov, details=details)
 
     def _slack(self, each: Calibration) -> Floats:
         rounding = (1e-15 * np.abs(each.mean).max()) ** 2 + 1e-200
@@ -153,6 +154,11 @@ class Online:
         return {
             "columns": [column.name for column in self.instrument.columns],
             "kind": type(self.instrument).__name__,
+            "options": {
+                name: repr(value)
+                for name, value in vars(self.instrument).items()
+                if isinstance(value, float | str | dict)
+            },
             "rows": {name: values.copy() for name, values in self._rows.items()},
             "fresh": self._fresh,
             "times": [self._then, self._fitted],
@@ -164,8 +170,8 @@ class Online:
         """Continue from a `state`. If it is damaged or foreign: ValueError, and no change."""
         mine = self.state()
         try:
-            if any(state[key] != mine[key] for key in ("kind", "columns")):
-                raise ValueError(f"it is not that of a {mine['kind']} with these columns")
+            if any(state[key] != mine[key] for key in ("kind", "columns", "options")):
+                raise ValueError(f"it is not that of a {mine['kind']} with these options")
             rows = self._restored(state["rows"])
             then, fitted = matrix(state["times"], "times", 2).tolist()
             fresh, calibration = int(state["fresh"]), Calibration(**state["calibration"])

@@ -65,7 +65,7 @@ def regress(regressors: Floats, readings: Floats, spread: float) -> Solution:
     if count > 3 * rank + 2:
         some = strided(count, SEARCHED)
         first = fit_linear(reduced[some], readings[some], robust=True)
-        good = inliers(readings - reduced @ first.mean, np.abs(readings).max())
+        good = plausible(readings, reduced @ first.mean)
         if np.linalg.matrix_rank(reduced[good].T @ reduced[good]) < rank:
             good[:] = True
     reduced, readings = reduced[good], readings[good]
@@ -73,6 +73,14 @@ def regress(regressors: Floats, readings: Floats, spread: float) -> Solution:
     solution = assess(mean, reduced, readings - reduced @ mean, unknown=spread)
     solution = solution._replace(outliers=count - len(readings))
     return solution.linear(basis).blinded(spread * axes[rank:])
+
+
+def plausible(readings: Floats, expected: Floats) -> Flags:
+    """The inliers, and readings that are off by no more than a count of a coarse sensor."""
+    steps = np.diff(np.unique(readings))
+    count = steps.min() if 2 < len(steps) < len(readings) / 5 else 0.0
+    residuals = readings - expected
+    return inliers(residuals, np.abs(expected).max()) | (np.abs(residuals) <= 1.5 * count)
 
 
 def inliers(residuals: Floats, magnitude: float) -> Flags:
