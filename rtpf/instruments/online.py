@@ -154,11 +154,6 @@ class Online:
         return {
             "columns": [column.name for column in self.instrument.columns],
             "kind": type(self.instrument).__name__,
-            "options": {
-                name: repr(value)
-                for name, value in vars(self.instrument).items()
-                if isinstance(value, float | str | dict)
-            },
             "rows": {name: values.copy() for name, values in self._rows.items()},
             "fresh": self._fresh,
             "times": [self._then, self._fitted],
@@ -170,8 +165,8 @@ class Online:
         """Continue from a `state`. If it is damaged or foreign: ValueError, and no change."""
         mine = self.state()
         try:
-            if any(state[key] != mine[key] for key in ("kind", "columns", "options")):
-                raise ValueError(f"it is not that of a {mine['kind']} with these options")
+            if any(state[key] != mine[key] for key in ("kind", "columns")):
+                raise ValueError(f"it is not that of a {mine['kind']} with these columns")
             rows = self._restored(state["rows"])
             then, fitted = matrix(state["times"], "times", 2).tolist()
             fresh, calibration = int(state["fresh"]), Calibration(**state["calibration"])
