@@ -116,15 +116,13 @@ class Acquisition:
     def _parameters(self, summary: Floats, thin: float) -> tuple[Floats, Floats]:
         """Their mean and covariance, widened towards the prior's if the cloud is thin."""
         own, layout = len(self.engine.names), self._layout
-        scales = np.outer(layout.std, layout.std)
-        shares, axes = np.linalg.eigh(summary[2 + own :, own:] / scales)
+        shares, axes = np.linalg.eigh(layout.white @ summary[2 + own :, own:] @ layout.white.T)
         shares = np.clip(shares, 0.0, 1 - 1e-9)
         # The readings' information, in that of the prior. Sampling alone feigns a little.
         gained = 1 / (shares * (1 + 4 * thin) + thin**2 + 1e-12) - 1
         widened = 1 / (1 + np.maximum(gained - _FEIGNED, 0.0))
-        moved = axes.T @ ((summary[0, own:] - layout.mean) / layout.std)
-        mean = layout.mean + layout.std * (axes @ (moved * (1 - widened) / (1 - shares)))
-        return mean, (axes * widened) @ axes.T * scales
+        moved, axes = axes.T @ layout.white @ (summary[0, own:] - layout.mean), layout.root @ axes
+        return layout.mean + axes @ (moved * (1 - widened) / (1 - shares)), axes * widened @ axes.T
 
     def _hand_over(self) -> None:
         engine, tracking, own = self.engine, self._tracking, len(self.engine.names)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -25,11 +26,16 @@ def joint_model(model: Model) -> Model:
 
 def _joint(model: Model, vary: _Vary) -> Model:
     own, state, rows = len(model.names), dict(model.state), dict[str, dict[str, int]]()
+    correlation = dict(model.correlation or {})
     for owner, prior in model.priors.items():
         for name, part, std in zip(prior.names, prior.parts, prior.std, strict=True):
             if std:
                 rows.setdefault(owner, {})[name] = len(state)
                 state[f"{name}_parameter_{len(state)}"] = State(part)
+        names = {prior.names.index(k): list(state)[row] for k, row in rows.get(owner, {}).items()}
+        for a, b in itertools.combinations(names, 2):
+            if prior.correlation[a, b]:
+                correlation[names[a], names[b]] = prior.correlation[a, b]
 
     def varied(owner: str, prior: Noise, function: Callable[..., Any]) -> Callable[..., Any]:
         sampled = rows[owner] if prior.std.any() else {}
@@ -54,7 +60,7 @@ def _joint(model: Model, vary: _Vary) -> Model:
         twin.function = sensor.function.replaced(
             varied(name, sensor.prior, sensor.function.function)
         )
-    return Model(state, motion, sensors, inputs=model.inputs, correlation=model.correlation)
+    return Model(state, motion, sensors, inputs=model.inputs, correlation=correlation)
 
 
 def _as_arrays(

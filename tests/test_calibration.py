@@ -7,6 +7,7 @@ from scipy.signal import lfilter
 import rtpf
 from linear import Kalman, walk
 from rtpf import Calibration, Calibrator, Gaussian, ParticleFilter, Refused
+from rtpf.noise import Noise
 
 
 def biased(bias=None):
@@ -201,3 +202,15 @@ def test_a_motion_is_identified_against_the_filter_as_a_joint_kalman_filter_woul
     assert fitted.value["wind"] == pytest.approx(exact.mean[1], abs=0.5 * std[1])
     assert (estimate.std["x"], fitted.std["wind"]) == pytest.approx(std, rel=0.15)
     assert pf.forecast(209).state["x"] == pytest.approx(exact.mean @ [1, 10], abs=0.1)
+
+
+def test_correlated_priors_such_as_a_saved_calibrations_are_kept():
+    priors = {"a": Gaussian(0, 1), "b": Gaussian(0, 2)}
+    sensor = rtpf.Sensor(
+        lambda x, step: {"y": x.x + step.p.a}, {"y": Gaussian(0, 0.3)}, parameters=priors
+    )
+    sensor.prior = Noise(priors, {("a", "b"): 0.9}, "")
+    fitted = feed(Calibrator(rtpf.Model(walk().state, walk().motion, {"s": sensor})), [0.5] * 2)
+    exact = Kalman([0, 0], [[1, 1.8], [1.8, 4]])
+    exact.update(0.5, np.array([[1, 0]]), 0.09 / 2)
+    np.testing.assert_allclose([fitted.mean, *fitted.cov], [exact.mean, *exact.cov], rtol=1e-6)

@@ -1,6 +1,6 @@
 import csv
-import json
 import gzip
+import json
 import signal
 import socket
 import subprocess

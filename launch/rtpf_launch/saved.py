@@ -36,9 +36,7 @@ def with_saved(model: Model, name: str, path: Path) -> Model:
     }
     sensor.prior = Noise(parts, correlation, path.name)
     sensor.nominal = sensor.parameter_type._make(sensor.prior.mean.tolist())
-    model = copy.copy(model)
-    model.sensors, model.priors = (
-        model.sensors | {name: sensor},
-        model.priors | {name: sensor.prior},
+    sensors = model.sensors | {name: sensor}
+    return Model(
+        model.state, model.motion, sensors, inputs=model.inputs, correlation=model.correlation
     )
-    return model

@@ -57,7 +57,8 @@ class Calibrator:
 
     def _new_fit(self) -> RecursiveMAP:
         layout = self._layout
-        return RecursiveMAP(layout.mean, layout.std**2, memory=self._memory, drift=self._drift)
+        cov = layout.root @ layout.root.T
+        return RecursiveMAP(layout.mean, cov, memory=self._memory, drift=self._drift)
 
     def against_reference(
         self,
@@ -128,8 +129,8 @@ class Calibrator:
         if self._sampled is None or sampled.readings <= self._sampled:
             return False
         layout, self._sampled, self._fit = self._layout, sampled.readings, self._new_fit()
-        shares, axes = np.linalg.eigh(sampled.cov / np.outer(layout.std, layout.std))
-        for share, row in zip(shares, axes.T / layout.std, strict=True):
+        shares, axes = np.linalg.eigh(layout.white @ sampled.cov @ layout.white.T)
+        for share, row in zip(shares, axes.T @ layout.white, strict=True):
             if 0 < share < 1 - 1e-6:
                 observed = row @ (layout.mean + (sampled.mean - layout.mean) / (1 - share))
                 self._fit.update(observed, row, share / (1 - share))
@@ -144,7 +145,7 @@ class Calibrator:
         self._t, layout = t, self._layout
         surprise, unknown = self._surprises.setdefault(name, Surprise()), slopes @ self._fit.root
         try:
-            white = np.linalg.solve(np.linalg.cholesky(cov), slopes * layout.std)
+            white = np.linalg.solve(np.linalg.cholesky(cov), slopes @ layout.root)
             scores = np.linalg.solve(np.linalg.cholesky(cov + unknown @ unknown.T), gap)
         except np.linalg.LinAlgError:
             raise Refused("out_of_range", "'cov' is not a covariance matrix") from None
@@ -159,7 +160,7 @@ class Calibrator:
             surprise.add(scores.tolist(), kept)
             surprise.refused, self._sampled = 0, None
             return self._observability.add(white)
-        if not beyond(gap + slopes @ (self._fit.mean - layout.mean), slopes * layout.std):
+        if not beyond(gap + slopes @ (self._fit.mean - layout.mean), slopes @ layout.root):
             surprise.refused += 1
         if surprise.refused >= _PATIENCE:  # the sensor has changed, or the fit went astray
             self._start_afresh()
@@ -172,16 +173,15 @@ class Calibrator:
 
     def _results(self) -> dict[str, Calibration]:
         layout = self._layout
-        root = self._fit.root / layout.std[:, None]
+        root = layout.white @ self._fit.root
         unobserved = self._observability.unobserved(root)
         excess = max((each.excess for each in self._surprises.values()), default=1.0)
         if excess > 1:  # the readings' share of the error grows by so much; the prior's does not
             axes, widths, _ = np.linalg.svd(root)
             root = axes * widths * np.sqrt(excess - (excess - 1) * np.minimum(widths, 1.0) ** 2)
-        narrow = np.sum(root**2, axis=1) <= CONVERGED**2
-        results = layout.calibrations(
-            self.version, self._fit.mean, root * layout.std[:, None], bool(self._sampled)
-        )
+        root = layout.root @ root
+        narrow = np.sum(root**2, axis=1) <= (CONVERGED * layout.std) ** 2
+        results = layout.calibrations(self.version, self._fit.mean, root, bool(self._sampled))
         for name, result in results.items():
             result.unobserved = layout.directions(name, unobserved)
             if result.unobserved:

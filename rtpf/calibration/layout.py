@@ -16,6 +16,7 @@ from rtpf.model import Model
 class Layout:
     """`free` says where the uncertain parameters are among all; `mean` and `std` are their priors.
 
+    `root` is a square root of the priors' covariance, and `white` its inverse.
     `names` has the sensor and the parameter for each, and `rows` those of each sensor.
     """
 
@@ -26,6 +27,11 @@ class Layout:
         self._nominal, std = np.hstack([(prior.mean, prior.std) for prior in priors.values()])
         self.free = np.flatnonzero(std)
         self.mean, self.std = self._nominal[self.free], std[self.free]
+        cov = np.zeros((len(std), len(std)))
+        for owner, part in model.parameter_columns.items():
+            cov[part, part] = priors[owner].cov
+        self.root = np.asarray(np.linalg.cholesky(cov[self.free][:, self.free]), dtype=float)
+        self.white = np.asarray(np.linalg.inv(self.root), dtype=float)
         names = [(owner, name) for owner, prior in priors.items() for name in prior.names]
         self.names = [names[index] for index in self.free]
         self.rows = {
@@ -57,8 +63,9 @@ class Layout:
     def directions(self, owner: str, units: Floats) -> list[Mapping[str, float]]:
         """One sensor's part, by name, in those of the rows that it has a part in.
 
-        The rows are unit vectors in deviations of the priors.
+        The rows are unit vectors of whitened parameters.
         """
+        units = units @ self.root.T / self.std
         parts = [
             {
                 self.names[i][1]: float(unit[i] * self.std[i])

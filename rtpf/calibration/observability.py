@@ -14,7 +14,7 @@ _STALLED = 0.1  # the share of what is known that the later readings must have b
 class Observability:
     """Keeps the information in the later half to three quarters of the readings.
 
-    Parameters are in units of their priors' deviations.
+    Parameters are whitened by their prior.
     """
 
     def __init__(self, size: int) -> None:
