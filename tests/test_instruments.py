@@ -98,6 +98,24 @@ def test_affine_intervals_hold(kind):
     assert 0.9 <= coverage(trial, {"scale": 2, "bias": 1}, 100) <= 0.99
 
 
+@pytest.mark.parametrize(
+    ("kind", "bias"),
+    [
+        (Affine(), 2),
+        (Affine(), -5000),
+        (Function(lambda c, p: p.scale * c.reference + p.bias, {"scale": 1, "bias": 0}), 2),
+    ],
+)
+def test_intervals_hold_for_noise_that_is_a_share_of_the_reading(kind, bias):
+    x = np.logspace(0, 3, 60)
+
+    def trial(rng):
+        return kind.fit({"reference": x, "reading": bias + 2 * x * (1 + 0.01 * noise(rng, 60))})
+
+    assert 0.9 <= coverage(trial, {"scale": 2, "bias": bias}, 40) <= 0.99
+    assert trial(np.random.default_rng(0)).details["outliers"] == 0
+
+
 def test_affine_leaves_out_wild_and_missing_rows_and_corrects():
     rng, x = np.random.default_rng(0), np.linspace(0, 10, 500)
     reading = 2 * x + 1 + 0.01 * noise(rng, 500)

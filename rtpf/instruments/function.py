@@ -11,13 +11,15 @@ from numpy.typing import ArrayLike
 from rtpf.arrays import Floats
 from rtpf.calibration.batch import fit
 from rtpf.calibration.result import Calibration
+from rtpf.calibration.report import Fit
 from rtpf.distributions import Distribution
 from rtpf.fields import number
 from rtpf.functions import record
 from rtpf.instruments.base import Column, Data, Instrument, report, select
 from rtpf.instruments.curves import READING, REFERENCE, parameters
 from rtpf.instruments.rows import strided
-from rtpf.instruments.solution import SEARCHED, Solution, assess, linearised, plausible
+from rtpf.instruments.solution import SEARCHED, Solution, assess, linearised, plausible, widened
+from rtpf.instruments.uneven import find_uneven
 
 
 class Function(Instrument):
@@ -90,22 +92,24 @@ def solve(
     """Fit the column `reading` with predict(parameters, rows). A variance may be infinite."""
     reading, size = data["reading"], len(start)
     prior = (start, np.diag(variances)) if np.isfinite(variances).any() else None
-    good = np.ones(len(reading), bool)
+    good, uneven = np.ones(len(reading), bool), None
     if len(reading) > 3 * size + 2:
         some = select(data, strided(len(reading), SEARCHED))
         search = fit(lambda p: predict(p, some), some["reading"], start, prior=prior, robust=True)
         start = search.mean
-        good = plausible(reading, predict(start, data))
+        curve, slopes = linearised(lambda p: predict(p, data), start, _scales(search)[1])
+        uneven = find_uneven(np.linalg.qr(slopes)[0], reading - curve, curve)
+        good = plausible(reading, curve, uneven)
     rows = select(data, good)
     found = fit(lambda p: predict(p, rows), rows["reading"], start, prior=prior)
     if found.status == "not converged":
         raise ValueError("the fit found no minimum; give better start values")
-    sizes = np.where(found.mean != 0, np.abs(found.mean), 1.0)
-    scale = np.clip(np.sqrt(found.cov.diagonal()), 1e-3 * sizes, sizes)
+    sizes, scale = _scales(found)
     curve, slopes = linearised(lambda p: predict(p, rows), found.mean, scale)
     basis, upper = np.linalg.qr(slopes)
     unknown = float(np.abs(reading).max()) or 1.0
     errors = assess(np.zeros(len(upper)), basis, rows["reading"] - curve, unknown=unknown)
+    errors = widened(errors, basis, uneven, good)
     # The estimate weighs the readings as independent; its error has their true covariance.
     wide = 10 * np.maximum(sizes, 1.0)
     spreads = np.where(np.isinf(found.cov.diagonal()), np.minimum(wide**2, variances), variances)
@@ -119,3 +123,9 @@ def solve(
         lengths = blind / np.linalg.norm(blind / wide, axis=1)[:, None]
         cov += lengths.T @ lengths
     return errors._replace(mean=found.mean, cov=cov, blind=blind, outliers=int(np.sum(~good)))
+
+
+def _scales(found: Fit) -> tuple[Floats, Floats]:
+    """The parameters' sizes, and steps over which to take derivatives."""
+    sizes = np.where(found.mean != 0, np.abs(found.mean), 1.0)
+    return sizes, np.clip(np.sqrt(found.cov.diagonal()), 1e-3 * sizes, sizes)

@@ -11,6 +11,7 @@ from rtpf.arrays import Flags, Floats
 from rtpf.calibration.batch import fit_linear
 from rtpf.derivatives import differentiate
 from rtpf.instruments.rows import strided
+from rtpf.instruments.uneven import Uneven, find_uneven
 
 SEARCHED = 20_000  # rows that a robust search looks at; the rest are judged by its result
 
@@ -61,26 +62,50 @@ def regress(regressors: Floats, readings: Floats, spread: float) -> Solution:
     rank = int(np.sum(singular > 1e-11 * singular[0]))
     basis = np.eye(size) if rank == size else axes[:rank].T
     reduced = regressors @ basis
-    good = np.ones(count, bool)
-    if count > 3 * rank + 2:
-        some = strided(count, SEARCHED)
-        first = fit_linear(reduced[some], readings[some], robust=True)
-        good = plausible(readings, reduced @ first.mean)
+    good, robust, some = np.ones(count, bool), count > 3 * rank + 2, strided(count, SEARCHED)
+    first = fit_linear(
+        reduced[some], readings[some], noise_std=None if robust else 1.0, robust=robust
+    )
+    expected = reduced @ first.mean
+    uneven = find_uneven(reduced, readings - expected, expected)
+    if robust:
+        good = plausible(readings, expected, uneven)
         if np.linalg.matrix_rank(reduced[good].T @ reduced[good]) < rank:
             good[:] = True
     reduced, readings = reduced[good], readings[good]
     mean = fit_linear(reduced, readings, noise_std=1.0).mean
     solution = assess(mean, reduced, readings - reduced @ mean, unknown=spread)
-    solution = solution._replace(outliers=count - len(readings))
+    solution = widened(solution, reduced, uneven, good)._replace(outliers=count - len(readings))
     return solution.linear(basis).blinded(spread * axes[rank:])
 
 
-def plausible(readings: Floats, expected: Floats) -> Flags:
+def plausible(readings: Floats, expected: Floats, uneven: Uneven | None) -> Flags:
     """The inliers, and readings that are off by no more than a count of a coarse sensor."""
     steps = np.diff(np.unique(readings))
     count = steps.min() if 2 < len(steps) < len(readings) / 5 else 0.0
     residuals = readings - expected
-    return inliers(residuals, np.abs(expected).max()) | (np.abs(residuals) <= 1.5 * count)
+    good = inliers(residuals, np.abs(expected).max()) | (np.abs(residuals) <= 1.5 * count)
+    return good if uneven is None else good | inliers(uneven.residuals / uneven.shape, 0.0)
+
+
+def widened(solution: Solution, slopes: Floats, uneven: Uneven | None, good: Flags) -> Solution:
+    """With errors no less than `uneven` noise gives a plain fit to the `good` rows.
+
+    `slopes` are those rows'. The few large readings that carry such a fit show little of their
+    noise in their own residuals, so the sandwich in `assess` misses it.
+    """
+    if uneven is None:
+        return solution
+    shape, size = uneven.shape[good], np.linalg.norm(slopes, axis=0) + 1e-300
+    rows, slopes = slopes / shape[:, None], slopes / size
+    even = assess(solution.mean, rows, uneven.residuals[good] / shape, unknown=0.0)
+    level = even.noise**2 * even.span * widening(len(rows) - len(size)) ** 2
+    influence = np.linalg.pinv(slopes) * shape / size[:, None]
+    ratio = level * np.sum(influence**2, axis=1) / (solution.cov.diagonal() + 1e-300)
+    if not (ratio > 1).any():
+        return solution
+    # The whole matrix, since the errors are correlated otherwise than under even noise.
+    return solution._replace(cov=level * influence @ influence.T)
 
 
 def inliers(residuals: Floats, magnitude: float) -> Flags:
