@@ -220,6 +220,14 @@ def test_magnetometer_with_a_long_rest_and_spikes_in_any_unit(unit):
     assert np.linalg.norm(list(true.values()), axis=0) == pytest.approx(found.value["field"], 0.005)
 
 
+def test_intervals_hold_for_a_magnetometer_that_saturates():
+    def trial(rng):
+        points = 50 * tumble(1500) @ SOFT + OFFSET + 0.3 * noise(rng, (1500, 3))
+        return Magnetometer().fit(xyz(points.clip(-60, 60)))
+
+    assert coverage(trial, offsets(OFFSET), 10) >= 0.9
+
+
 def calibrate(kind, points, online):
     return stream(Online(kind), xyz(points)) if online else kind.fit(xyz(points))
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from rtpf.arrays import Flags, Floats
 from rtpf.calibration.batch import fit, fit_linear
-from rtpf.instruments.rows import capped, cells, deviation, extent, runs, strided
+from rtpf.instruments.rows import capped, cells, deviation, extent, runs, saturated, strided
 from rtpf.instruments.solution import SEARCHED, Solution, assess, inliers
 
 MARGIN = 9.0  # the information that a direction needs, over that which noise feigns
@@ -73,10 +73,11 @@ def fit_ellipsoid(
 
 
 def _representative(points: Floats) -> tuple[Floats, int]:
-    """The points without repeats, far spikes and most of each long rest; and the spikes' number."""
+    """The points without repeats, wild rows and most of each long rest; and how many were wild."""
     points = points[runs(points)[:-1]]
     distance, reach = extent(points)
-    near = (distance <= 2.5 * reach) | (len(points) < 30)
+    near = ((distance <= 2.5 * reach) & ~saturated(points)) | (len(points) < 30)
+    near |= not near.any()
     points = points[near]
     # By the cell of the row before, so that a point's own noise has no say in whether it is used.
     cell = np.roll(cells(points, reach / 8), 1)

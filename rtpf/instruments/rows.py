@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rtpf.arrays import Floats, Indices
+from rtpf.arrays import Flags, Floats, Indices
 
 
 def runs(values: NDArray[Any]) -> Indices:
@@ -49,6 +49,16 @@ def extent(points: Floats) -> tuple[Floats, float]:
     distance = np.linalg.norm(points - np.median(points, axis=0), axis=1)
     lasting = median_filter(distance, min(21, len(points) // 2 | 1), mode="mirror")
     return distance, float(np.quantile(lasting, 0.995))
+
+
+def saturated(points: Floats) -> Flags:
+    """The rows in which a column is at the end of its range, where far too many rows are."""
+    flags = np.zeros(len(points), bool)
+    for column in (*points.T, *-points.T):
+        values, counts = np.unique(column, return_counts=True)
+        if len(values) > 20 and counts[0] > 3 * counts[1:4].max():
+            flags |= column == values[0]
+    return flags
 
 
 def deviation(residuals: Floats) -> float:
