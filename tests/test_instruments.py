@@ -228,6 +228,24 @@ def test_intervals_hold_for_a_magnetometer_that_saturates():
     assert coverage(trial, offsets(OFFSET), 10) >= 0.9
 
 
+@pytest.mark.parametrize("ratio", [3, 5])
+def test_strong_soft_iron_is_found(ratio):
+    rng, soft = np.random.default_rng(0), SOFT @ np.diag([ratio**0.5, 1, ratio**-0.5]) @ SOFT
+    points = 50 * tumble(800) @ soft + OFFSET + 0.3 * noise(rng, (800, 3))
+    points[::40] += 30 * noise(rng, (20, 3))
+    found = Magnetometer(field=50).fit(xyz(points))
+    assert found.status == "converged"
+    assert three(found.value) == pytest.approx(OFFSET, abs=0.15)
+    assert found.value["soft_xx"] == pytest.approx(soft[0, 0], rel=0.005)
+
+
+def test_nine_poses_show_very_unequal_scales():
+    poses = np.vstack([FACES, (1 - np.eye(3)) / np.sqrt(2)])
+    found = Accelerometer(gravity=1).fit(xyz(poses * [1.5, 0.7, 1] + OFFSET / 500))
+    assert found.status == "converged"
+    assert three(found.value, "scale") == pytest.approx([1.5, 0.7, 1], abs=1e-5)
+
+
 def calibrate(kind, points, online):
     return stream(Online(kind), xyz(points)) if online else kind.fit(xyz(points))
 

@@ -142,19 +142,53 @@ class _Search:
     def run(self, distance: float) -> Solution | None:
         """None if the points show no surface. `distance` is theirs from a reading of zero."""
         sphere = self._algebraic()
+        if (oval := self._far_from_round(sphere)) is not None:
+            return self._finish(oval, distance)
         if len(self.points) > 100 and self._noise(sphere) > 2.2 * SHAPELESS * radius_of(sphere):
             return None
         for _ in range(2):
-            sphere = self._improve(sphere, sphere, self._split(sphere, 4)[0])
-        values = sphere
+            sphere = self._improve(sphere, sphere, self._split(sphere, 4, self.blur)[0])
+        return self._finish(sphere, distance)
+
+    def _far_from_round(self, sphere: Floats) -> Floats | None:
+        """An algebraic ellipsoid, if the points show all of it and it fits far better.
+
+        From the sphere, so much unfitted shape would pass for noise that hides the shape.
+        """
+        points, misfit = self.points, self._noise(sphere)
+        if len(points) < 9 or misfit < 0.02 * radius_of(sphere):
+            return None
+        # With the trace of the quadratic form held at 3, the centre may be anywhere.
+        x, y, z = points.T
+        terms = [x * x - z * z, y * y - z * z, 2 * x * y, 2 * x * z, 2 * y * z, *(2 * points.T)]
+        regressors, squares = np.column_stack([*terms, np.ones(len(x))]), np.sum(points**2, axis=1)
+        level = None if self.robust else 1.0
+        q = fit_linear(regressors, squares, noise_std=level, robust=self.robust).mean
+        form = np.eye(3) - shape_of(np.r_[0, 0, 0, q[:2], -q[0] - q[1], q[2:5]])
+        steepness, turn = np.linalg.eigh(form)
+        if not steepness[0] > 0.01 * steepness[2]:
+            return None
+        centre = np.linalg.solve(form, q[5:8])
+        axes = np.sqrt(abs(q[8] + centre @ q[5:8]) / steepness)
+        oval = np.r_[centre, ((turn * axes) @ turn.T)[*_PAIRS]]
+        noise = self._noise(oval)
+        if noise > min(misfit / 3, 0.1 * axes.min()):
+            return None
+        # Few points fit any shape and show no noise, so they must be spread more widely.
+        blur = max(self.blur, 0.0 if self.robust or self.floor else 0.02)
+        return None if self._split(oval, 9, blur)[1].size else oval
+
+    def _finish(self, anchor: Floats, distance: float) -> Solution | None:
+        """Fit all that is observed, and leave the rest as in `anchor`."""
+        values = anchor
         for _ in range(3):
-            seen, hidden = self._split(values, 9)
-            values = self._improve(sphere, values, seen)
+            seen, hidden = self._split(values, 9, self.blur)
+            values = self._improve(anchor, values, seen)
         if not self._noise(values) < SHAPELESS * radius_of(values):
             return None
         good = self._inliers(self.all, values)
         self.points, self.robust = self.all[good], False
-        values = self._improve(sphere, values, seen)
+        values = self._improve(anchor, values, seen)
         axes = np.linalg.eigvalsh(shape_of(values))
         if not axes[0] > 0.1 * axes[2]:
             return None
@@ -186,7 +220,7 @@ class _Search:
         distance = _project(points, values).distance
         return inliers(distance, 1e3) | (np.abs(distance) < 4 * self.floor) | (not self.robust)
 
-    def _split(self, values: Floats, count: int) -> tuple[Floats, Floats]:
+    def _split(self, values: Floats, count: int, blur: float) -> tuple[Floats, Floats]:
         """Observed and unobserved directions among the prior's first `count`, as columns."""
         from scipy.linalg import eigh
 
@@ -202,7 +236,7 @@ class _Search:
         surface = _project(points, values)
         feet, slopes = surface.unit @ shape_of(values) + values[:3], _slopes(surface) @ root
         # A misfit of more than a few percent is mostly shape that has not been fitted yet.
-        spread = max(min(noise, 0.04 * radius + noise / 4), self.wobble, self.blur * radius)
+        spread = max(min(noise, 0.04 * radius + noise / 4), self.wobble, blur * radius)
         feigned = np.eye(count) * (max(noise, self.floor) ** 2 + 1e-10 * np.sum(slopes**2))
         for step in 1e-3 * radius * np.eye(3):
             change = (_slopes(_project(feet + step, values)) @ root - slopes) / (1e-3 * radius)
