@@ -2,6 +2,8 @@ import json
 
 import numpy as np
 import pytest
+from scipy.io import loadmat
+from scipy.optimize import least_squares
 from scipy.signal import lfilter
 
 from rtpf import Gaussian, Model, Motion, ParticleFilter, Refused, Sensor, State
@@ -296,6 +298,23 @@ def test_the_real_magnetometer(data):
     found = Magnetometer().fit(xyz(np.loadtxt(data / "magnetometer" / "mag_out.txt")))
     assert found.status == "converged"
     assert three(found.value) == pytest.approx([-68.1, 82.9, -133.5], abs=0.005 * 172)
+    assert found.details["radius"] == pytest.approx(172, rel=0.005)
+
+
+def test_the_quarters_of_a_real_flight_agree_within_their_errors(data):
+    (path,) = (path for path in (data / "x8-flight").glob("*.mat") if "MAG" in loadmat(path))
+    table = loadmat(path)["MAG"]
+    flight = table[(table[:, 1] > 260e3) & (table[:, 1] < 580e3)]
+    points = flight[:, 2:5] - flight[:, 5:8]
+
+    def misfit(p):
+        soft = p[[[3, 6, 7], [6, 4, 8], [7, 8, 5]]]
+        return np.linalg.norm(np.linalg.solve(soft, (points - p[:3]).T), axis=0) - 1
+
+    whole = least_squares(misfit, np.repeat([0.0, 600, 0], 3)).x[:3]
+    for part in (points, *np.array_split(points, 4)):
+        found = Magnetometer().fit(xyz(part))
+        assert (abs(three(found.value) - whole) < 2 * three(found.std)).all()
 
 
 def test_a_real_magnetometer_that_was_not_tumbled(data):

@@ -9,8 +9,8 @@ import numpy as np
 from rtpf.arrays import Floats
 from rtpf.calibration.result import Calibration
 from rtpf.instruments.base import Data, positive, report
-from rtpf.instruments.ellipsoid import fit_ellipsoid, radius_of
-from rtpf.instruments.solution import Solution
+from rtpf.instruments.ellipsoid import fit_ellipsoid, radius_of, shape_of
+from rtpf.instruments.solution import Solution, inliers
 from rtpf.instruments.triad import AXES, OFFSETS, READINGS, Triad, vectors
 
 
@@ -34,7 +34,8 @@ class Magnetometer(Triad):
         ]
 
     def _fit(self, data: Data) -> Calibration:
-        solution = fit_ellipsoid(vectors(data), stretch=0.2, skew=0.1, blur=0.003)
+        points = vectors(data)
+        solution = fit_ellipsoid(points, stretch=0.2, skew=0.1, blur=0.003)
         radius = radius_of(solution.mean)
         precise = solution.used > 18 and solution.cov.diagonal().max() < (0.02 * radius) ** 2
         units = np.repeat([radius, radius / (self.field or radius), radius], [3, 6, 1])
@@ -45,11 +46,19 @@ class Magnetometer(Triad):
             precise=precise,
             advice=turning_advice(solution),
             units=units[:count],
+            radius=_mean_distance(points, solution.mean),
         )
 
     def _named(self, values: Floats) -> Floats:
         field = self.field or radius_of(values)
         return np.concatenate([values[:3], values[3:] / field, [field]])
+
+
+def _mean_distance(points: Floats, ellipsoid: Floats) -> float:
+    """From the centre, of the points that are near the surface."""
+    centred = points - ellipsoid[:3]
+    norms = np.linalg.norm(centred @ np.linalg.pinv(shape_of(ellipsoid)), axis=1)
+    return float(np.linalg.norm(centred[inliers(norms - 1, 1e6)], axis=1).mean())
 
 
 def turning_advice(ellipsoid: Solution) -> str:
