@@ -435,6 +435,15 @@ def test_a_changing_sensor_is_followed(options):
     assert found.value["bias"] == pytest.approx(1.5, abs=0.04)
 
 
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [(Barometer(), "temperature_1"), (Magnetometer(), "field"), (Pitot(), "wind_east")],
+)
+def test_a_misspelt_drift_is_refused_at_once(kind, name):
+    with pytest.raises(ValueError, match=f"'ofset'.*{name}"):
+        Online(kind, drift={name: 0.1, "ofset": 0.1})
+
+
 def test_a_tumble_after_a_long_rest_converges_online():
     rng = np.random.default_rng(0)
     field = 50 * np.vstack([np.tile([0, 0, -1], (5000, 1)), tumble(3500)])

@@ -60,6 +60,7 @@ class Pitot(Instrument):
     `bias` is taken as given: it is what the sensor reads in still air.
     """
 
+    names = ("bias", "scale", "wind_north", "wind_east")
     hints = ("pitot", "airspeed", "arspd", "ias", "dp")
     columns = (
         READING._replace(aliases=(*READING.aliases, "airspeed", "pressure", "dp", "pitot")),
@@ -121,7 +122,7 @@ class Pitot(Instrument):
             solution = solution.blinded(np.r_[change, WIND * axis][None])
         scale = abs(solution.mean[0]) or 1.0
         return report(
-            ["scale", "wind_north", "wind_east"],
+            self.names[1:],
             solution,
             precise=solution.cov[0, 0] < (0.05 * scale) ** 2,
             advice="Fly full circles, so that the wind can be told from the scale.",

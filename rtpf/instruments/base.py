@@ -32,6 +32,7 @@ class Instrument(ABC):
     """A kind of sensor. `hints` are words by which a file's header may name its columns."""
 
     columns: tuple[Column, ...]
+    names: tuple[str, ...]  # every parameter that a fit may report
     hints: tuple[str, ...] = ()
     capacity = 2000  # rows that `Online` holds
     slack = 1e-12  # the share of each variance that `Online` adds to make a covariance regular

@@ -51,6 +51,7 @@ class Polynomial(Instrument):
             for name in further
         ]
         self.columns = (READING, REFERENCE, *extra)
+        self.names = tuple(self._name(*term) for term in self._terms(self.degrees))
 
     def _name(self, column: str, power: int) -> str:
         return f"c{power}" if column == "reference" else f"{column}_{power}"

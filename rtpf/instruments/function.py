@@ -44,6 +44,7 @@ class Function(Instrument):
         self.columns = (READING, *(REFERENCE if c.name == "reference" else c for c in inputs))
         self.function, self._inputs = function, record("columns", [c.name for c in inputs])
         self._parameters = record("parameters", parameters)
+        self.names = tuple(parameters)
         moments = [
             each.moments if isinstance(each, Distribution) else (number(each, name), np.inf)
             for name, each in parameters.items()
@@ -67,7 +68,7 @@ class Function(Instrument):
         curve = predict(solution.mean, data)
         error = solution.noise * np.sqrt(len(solution.mean) * solution.span / solution.used)
         return report(
-            self._parameters._fields,
+            self.names,
             solution,
             precise=solution.used > len(solution.mean) and error < 0.1 * (curve.std() or np.inf),
             advice="Record a wider range of the columns, or give better start values or priors.",

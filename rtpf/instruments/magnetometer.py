@@ -23,10 +23,11 @@ class Magnetometer(Triad):
 
     columns = READINGS
     hints = ("magnetometer", "mag", "compass", "m", "b")
-    names = (*OFFSETS, *(f"soft_{pair}" for pair in ("xx", "yy", "zz", "xy", "xz", "yz")))
 
     def __init__(self, field: float | None = None) -> None:
         self.field = None if field is None else positive(field, "field")
+        soft = (f"soft_{pair}" for pair in ("xx", "yy", "zz", "xy", "xz", "yz"))
+        self.names = (*OFFSETS, *soft, *(() if field else ("field",)))
 
     def matrix(self, p: Any) -> list[list[Any]]:
         return [
@@ -39,9 +40,9 @@ class Magnetometer(Triad):
         radius = radius_of(solution.mean)
         precise = solution.used > 18 and solution.cov.diagonal().max() < (0.02 * radius) ** 2
         units = np.repeat([radius, radius / (self.field or radius), radius], [3, 6, 1])
-        count = 9 if self.field else 10
+        count = len(self.names)
         return report(
-            (*self.names, "field")[:count],
+            self.names,
             solution.mapped(lambda values: self._named(values)[:count], np.full(9, radius)),
             precise=precise,
             advice=turning_advice(solution),

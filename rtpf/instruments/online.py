@@ -39,6 +39,8 @@ class Online:
         self.drift = {name: number(each, name) for name, each in (drift or {}).items()}
         if any(each < 0 for each in self.drift.values()):
             raise ValueError("'drift' must not be negative")
+        if unknown := set(self.drift) - set(instrument.names):
+            raise ValueError(f"'drift' names {sorted(unknown)}, not among {list(instrument.names)}")
         self.calibration = Calibration(0, {}, status="prior")
         self._rows: dict[str, list[Any]] = {}
         self._fresh = 0  # rows since the last fit
@@ -121,8 +123,6 @@ class Online:
 
     def _aged(self, found: Calibration, drifted: float, forgotten: float) -> Calibration:
         """With the uncertainty of so many seconds of drift and of forgetting."""
-        if unknown := set(self.drift) - set(found.names):
-            raise ValueError(f"'drift' names {sorted(unknown)}, not among {list(found.names)}")
         # Bounded, so that a long silence cannot wind the covariance up.
         fading = np.exp(min(forgotten / self.memory, 5.0)) if self.memory else 1.0
         return _like(found, cov=fading * found.cov + np.diag(self._walk(found) ** 2 * drifted))
