@@ -401,6 +401,16 @@ def test_a_still_gyroscope_shows_only_its_offsets():
     assert len(trial(np.random.default_rng(0)).unobserved) == 9
 
 
+@pytest.mark.parametrize(
+    ("zero", "rates"),
+    [(0, [0, 900, 900, 900]), (0, [-900, -900, 0, -900]), (32768, [0, -900, -900, -900, 0])],
+)
+def test_a_long_steady_spin_is_not_taken_for_rest(zero, rates):
+    true = np.outer(np.repeat(rates, 300), [0, 0, 1])
+    found = Gyroscope().fit(xyz(true + zero + OFFSET + noise(np.random.default_rng(0), true.shape)))
+    assert three(found.value) == pytest.approx(zero + OFFSET, abs=0.25)
+
+
 def test_a_filters_sensor_can_use_an_instruments_equation():
     def compass(x, step):
         return Magnetometer().expected(step.p, np.cos(x.heading), -np.sin(x.heading), 0 * x.heading)

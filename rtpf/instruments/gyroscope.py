@@ -126,16 +126,32 @@ def _turning(data: Data) -> Floats:
 
 
 def _at_rest(readings: Floats) -> list[Indices]:
-    """The steady stretches at the level that is held longest; others are turns at one rate."""
+    """The steady stretches at the level of rest; others are turns at one rate.
+
+    A rate table may spin for longer than it rests. So the level that is held longest gives way
+    to a distant one that is much nearer zero, or with which the recording begins and ends.
+    """
     stretches = still_stretches(readings) if len(readings) else []
     if not stretches:
         return []
     levels = np.array([np.median(readings[rows], axis=0) for rows in stretches])
     lengths = np.array([len(rows) for rows in stretches])
     noise = np.median(extent(readings[stretches[int(lengths.argmax())]])[0])
-    tried = levels[np.argsort(lengths)[-20:]]
-    near = np.linalg.norm(tried[:, None] - levels, axis=2) <= 3 * noise
-    return [stretches[k] for k in np.flatnonzero(near[np.argmax(near @ lengths)])]
+    sizes = np.linalg.norm(levels, axis=1)
+    lowest, tried = int(sizes.argmin()), np.argsort(lengths)[-20:]
+
+    def apart(index: int) -> Floats:
+        return np.asarray(np.linalg.norm(levels - levels[index], axis=1))
+
+    rest = int(max(tried, key=lambda index: (apart(index) <= 3 * noise) @ lengths))
+    distant = apart(rest) > 20 * noise
+    # A stretch without noise is a dropout that was filled with zeros.
+    live = np.ptp(readings[stretches[lowest]], axis=0).any() or not noise
+    if distant[lowest] and live and sizes[lowest] < sizes[rest] / 3:
+        rest = lowest
+    elif distant[0] and apart(0)[-1] <= 3 * noise and sizes[rest] > sizes[0] / 3:
+        rest = 0
+    return [stretches[k] for k in np.flatnonzero(apart(rest) <= 3 * noise)]
 
 
 def _rest(readings: Floats) -> Pose:
