@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rtpf.instruments import Column
+from rtpf.instruments import Barometer, Instrument
 from rtpf_launch.changes import apply_change
 from rtpf_launch.finding import blame, build_instrument
 from rtpf_nodes.errors import UsageError, printable
@@ -42,7 +42,7 @@ def calibrate(
     table = Table(path, _MARKS[decimal])
     chosen = _chosen(choices)
     found = find_columns(table, instrument.columns, instrument.hints, chosen)
-    columns = _read(table, instrument.columns, found, chosen)
+    columns = _read(table, instrument, found, chosen)
     holes = [np.isnan(values) for values in columns.values() if values.dtype == float]
     with blame(str(path)):
         result = instrument.fit(columns)
@@ -68,13 +68,15 @@ def _chosen(choices: Sequence[str]) -> dict[str, str]:
 
 
 def _read(
-    table: Table, wanted: Sequence[Column], found: Mapping[str, int], chosen: Collection[str]
+    table: Table, instrument: Instrument, found: Mapping[str, int], chosen: Collection[str]
 ) -> dict[str, Any]:
-    columns = {}
-    for column in wanted:
+    columns, in_units = {}, {"t": table.seconds}
+    if isinstance(instrument, Barometer):  # a user's function takes the file's own unit
+        in_units["altitude"] = table.metres
+    for column in instrument.columns:
         if (index := found.get(name := column.name)) is None:
             continue
-        read = table.labels if column.text else table.seconds if name == "t" else table.numbers
+        read = table.labels if column.text else in_units.get(name, table.numbers)
         try:
             columns[name] = read(index)
         except UsageError:

@@ -26,6 +26,7 @@ _SUMMARY = re.compile(
 )
 _SECONDS = {"ms": 1e-3, "msec": 1e-3, "millis": 1e-3, "milliseconds": 1e-3, "min": 60.0}
 _SECONDS |= {"us": 1e-6, "usec": 1e-6, "micros": 1e-6, "microseconds": 1e-6, "ns": 1e-9}
+_METRES = {"ft": 0.3048, "feet": 0.3048, "km": 1e3, "cm": 1e-2, "mm": 1e-3}
 
 
 def words(name: str) -> list[str]:
@@ -143,12 +144,19 @@ class Table:
                 f"{reprlib.repr(column[error.row])} {error}"
             ) from None
 
+    def _converted(self, index: int, factors: dict[str, float]) -> Floats:
+        titles = [*self.names[index : index + 1], *self.layout.units[index : index + 1]]
+        units = [factors[word] for word in words(" ".join(titles)) if word in factors]
+        return self.numbers(index) * (units[-1] if units else 1.0)
+
+    def metres(self, index: int) -> Floats:
+        """A column of lengths, in the unit that its header gives."""
+        return self._converted(index, _METRES)
+
     def seconds(self, index: int) -> Floats:
         """A column of times: numbers in the unit that its header gives, or ISO 8601 stamps."""
         if index in self.layout.numeric:
-            titles = [*self.names[index : index + 1], *self.layout.units[index : index + 1]]
-            units = [_SECONDS[word] for word in words(" ".join(titles)) if word in _SECONDS]
-            return self.numbers(index) * (units[-1] if units else 1.0)
+            return self._converted(index, _SECONDS)
         column = np.strings.replace(self.text(index), ",", ".").tolist()
         dated = [f"1970-01-01T{each}" if each[2:3] == ":" else each for each in column]
         try:
