@@ -140,7 +140,20 @@ def test_a_full_disk_leaves_the_earlier_file(bench, rig, monkeypatch):
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(UsageError, match=r"state\.json: No space"):
         file.write(file.snapshot(stopped=True))
-    assert [path.read_bytes() for path in bench.folder.glob("*state*")] == [before]
+    assert [
+        path.read_bytes() for path in bench.folder.glob("*state*") if path.suffix != ".lock"
+    ] == [before]
+
+
+def test_a_second_calibrator_cannot_take_a_running_nodes_state(bench, rig):
+    link = bench.node("calibrator", rig)
+    (bench.folder / "other.json").symlink_to("state.json")
+    for name in ("state.json", "other.json"):
+        with pytest.raises(UsageError, match=f"{name} is in use"):
+            resumed(bench.folder, f"calibrator.state={name}")
+    link.process.kill()
+    link.process.wait()
+    assert count(resumed(bench.folder)[0].fields("baro")) == 0
 
 
 def test_the_stored_sample_resumes(bench, rig):

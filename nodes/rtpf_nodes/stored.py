@@ -4,6 +4,7 @@ import errno
 import hashlib
 import json
 import os
+import weakref
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,6 +51,25 @@ class Format(NamedTuple):
 
 CALIBRATION = Format("rtpf calibration", 1, sealed=False)
 STATE = Format("rtpf calibrator state", 1, sealed=True)
+
+
+def claim(path: Path, owner: object) -> None:
+    """Keep others from claiming `path` for as long as `owner` lives. Raises `UsageError`.
+
+    The lock is on a file beside it, since `path` itself is replaced by each write. The system
+    lifts it when the process ends, so a kill leaves nothing to clear away.
+    """
+    import fcntl  # not on every system, and only a state file needs it
+
+    real = path.resolve()
+    try:
+        descriptor = os.open(real.parent / f".{real.name}.lock", os.O_RDWR | os.O_CREAT, 0o666)
+        weakref.finalize(owner, os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise UsageError(f"{path} is in use by another calibrator; give each its own") from None
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _checksum(text: str) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rtpf_nodes.calibrator.calibrating import Calibrating
 from rtpf_nodes.errors import UsageError
-from rtpf_nodes.stored import STATE
+from rtpf_nodes.stored import STATE, claim
 from rtpf_nodes.wire import Fields
 
 # A killed node had published versions that it never saved, and a filter may still hold one.
@@ -18,6 +18,7 @@ class StateFile:
     def __init__(self, path: Path, calibrating: Calibrating) -> None:
         self._path, self._calibrating = path, calibrating
         self._identity = json.loads(json.dumps(calibrating.identity(), default=str))
+        claim(path, self)
         if path.exists():
             try:
                 self._resume(STATE.read(path))
