@@ -93,5 +93,5 @@ def test_real_recordings_need_only_their_kind(data, summary):
 @pytest.mark.parametrize("header", ["Altitude (ft),Pressure", "alt,pressure\nft,Pa"])
 def test_an_altitude_in_feet(bench, summary, header):
     rows = "0,101325\n5000,84307.3\n10000,69681.7\n20000,46563.3\n"  # the standard atmosphere
-    found = summary(bench.write("table.csv", f"{header}\n{rows}"), "barometer")
+    found = summary(bench.folder / bench.write("table.csv", f"{header}\n{rows}"), "barometer")
     assert found["value"]["scale"] == pytest.approx(1, abs=1e-4)
