@@ -9,11 +9,12 @@ from rtpf.calibration.batch import fit_linear
 from rtpf.calibration.result import Calibration
 from rtpf.instruments.base import Data, positive
 from rtpf.instruments.curves import stack
-from rtpf.instruments.ellipsoid import fit_ellipsoid, shape_of
+from rtpf.instruments.ellipsoid import fit_ellipsoid
 from rtpf.instruments.magnetometer import turning_advice
 from rtpf.instruments.poses import Pose, average, face, labelled, still_stretches, tally
 from rtpf.instruments.rows import cells, evenly, extent, runs, strided
 from rtpf.instruments.solution import Solution, widening
+from rtpf.instruments.surface import shape_of
 from rtpf.instruments.triad import AXES, INERTIAL, REFERENCES, Triad, vectors
 
 MOST_POSES = 300  # a reference that changes more often is a moving one

@@ -12,7 +12,6 @@ The others stay at the nearest sphere's, with the uncertainty that they had befo
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,29 +19,19 @@ from rtpf.arrays import Flags, Floats
 from rtpf.calibration.batch import fit, fit_linear
 from rtpf.instruments.rows import capped, cells, deviation, extent, runs, saturated, strided
 from rtpf.instruments.solution import SEARCHED, Solution, assess, inliers
+from rtpf.instruments.surface import (
+    Surface,
+    algebraic,
+    curvature,
+    project,
+    radius_of,
+    shape_of,
+    slopes_at,
+)
 
 MARGIN = 9.0  # the information that a direction needs, over that which noise feigns
 SHAPELESS = 0.15  # of the radius: points that scatter more lie on no surface
 REMOTE = 3.0  # radii: the deviation of an unobserved offset, as on a circle at a dip of 70°
-
-_PAIRS = np.array([[0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]])
-
-
-class _Surface(NamedTuple):
-    """For each point: its distance outside the surface, and u and the normal at its foot."""
-
-    distance: Floats
-    unit: Floats
-    normal: Floats
-
-
-def shape_of(values: Floats) -> Floats:
-    """The matrix in the nine parameters: three offsets, then xx, yy, zz, xy, xz, yz."""
-    return values[[[3, 6, 7], [6, 4, 8], [7, 8, 5]]]
-
-
-def radius_of(values: Floats) -> float:
-    return float(np.cbrt(abs(np.linalg.det(shape_of(values)))))
 
 
 def fit_ellipsoid(
@@ -93,41 +82,6 @@ def _prior(stretch: float, skew: float) -> Floats:
     return root
 
 
-def _project(points: Floats, values: Floats) -> _Surface:
-    axes, turn = np.linalg.eigh(shape_of(values))
-    axes = np.maximum(np.abs(axes), 1e-6)
-    local = (points - values[:3]) @ turn + 1e-12
-    # The foot is local * a² / (a² + m); Newton's method on 1/|u| - 1, which is nearly linear in m.
-    pulled, squares = local * axes, axes**2
-    multiplier = lowest = (np.abs(pulled) - squares).max(axis=1)
-    for _ in range(6):
-        gaps = squares + multiplier[:, None]
-        unit = pulled / gaps
-        length = np.einsum("ij,ij->i", unit, unit)
-        step = (np.sqrt(length) - 1) * length / np.einsum("ij,ij->i", unit, unit / gaps)
-        multiplier = np.maximum(multiplier + step, lowest)
-    unit = pulled / (squares + multiplier[:, None])
-    normal = unit / axes
-    steepness = np.sqrt(np.einsum("ij,ij->i", normal, normal))
-    return _Surface(multiplier * steepness, unit @ turn.T, (normal / steepness[:, None]) @ turn.T)
-
-
-def _slopes(surface: _Surface) -> Floats:
-    """How far each parameter moves the surface outwards at each foot: (n, 9)."""
-    (i, j), unit, normal = _PAIRS, surface.unit, surface.normal
-    both = normal[:, i] * unit[:, j] + normal[:, j] * unit[:, i]
-    return np.column_stack([normal, both * np.where(i == j, 0.5, 1.0)])
-
-
-def _curvature(surface: _Surface, values: Floats) -> Floats:
-    """The mean curvature at each foot. Noise puts a point outside by its variance times this."""
-    inverse = np.linalg.inv(shape_of(values))
-    along = np.sum((surface.normal @ inverse) ** 2, axis=1)
-    return np.asarray(
-        (np.sum(inverse**2) - along) / 2 / np.linalg.norm(surface.unit @ inverse, axis=1)
-    )
-
-
 class _Search:
     """A fit to points that are centred and of unit spread."""
 
@@ -141,7 +95,7 @@ class _Search:
 
     def run(self, distance: float) -> Solution | None:
         """None if the points show no surface. `distance` is theirs from a reading of zero."""
-        sphere = self._algebraic()
+        sphere = self._sphere()
         if (oval := self._far_from_round(sphere)) is not None:
             return self._finish(oval, distance)
         if len(self.points) > 100 and self._noise(sphere) > 2.2 * SHAPELESS * radius_of(sphere):
@@ -158,21 +112,10 @@ class _Search:
         points, misfit = self.points, self._noise(sphere)
         if len(points) < 9 or misfit < 0.02 * radius_of(sphere):
             return None
-        # With the trace of the quadratic form held at 3, the centre may be anywhere.
-        x, y, z = points.T
-        terms = [x * x - z * z, y * y - z * z, 2 * x * y, 2 * x * z, 2 * y * z, *(2 * points.T)]
-        regressors, squares = np.column_stack([*terms, np.ones(len(x))]), np.sum(points**2, axis=1)
-        level = None if self.robust else 1.0
-        q = fit_linear(regressors, squares, noise_std=level, robust=self.robust).mean
-        form = np.eye(3) - shape_of(np.r_[0, 0, 0, q[:2], -q[0] - q[1], q[2:5]])
-        steepness, turn = np.linalg.eigh(form)
-        if not steepness[0] > 0.01 * steepness[2]:
+        if (oval := algebraic(points, self.robust)) is None:
             return None
-        centre = np.linalg.solve(form, q[5:8])
-        axes = np.sqrt(abs(q[8] + centre @ q[5:8]) / steepness)
-        oval = np.r_[centre, ((turn * axes) @ turn.T)[*_PAIRS]]
         noise = self._noise(oval)
-        if noise > min(misfit / 3, 0.1 * axes.min()):
+        if noise > min(misfit / 3, 0.1 * np.linalg.eigvalsh(shape_of(oval))[0]):
             return None
         # Few points fit any shape and show no noise, so they must be spread more widely.
         blur = max(self.blur, 0.0 if self.robust or self.floor else 0.02)
@@ -198,7 +141,7 @@ class _Search:
             return None
         return found._replace(outliers=int(np.sum(~good)))
 
-    def _algebraic(self) -> Floats:
+    def _sphere(self) -> Floats:
         """A first sphere. Made-up points keep the centre of a flat recording in its plane."""
         points = self.points
         regressors = np.column_stack([2 * points, np.ones(len(points))])
@@ -214,10 +157,10 @@ class _Search:
         return np.concatenate([found[:3], np.repeat([radius, 0.0], 3)])
 
     def _noise(self, values: Floats) -> float:
-        return deviation(_project(self.points, values).distance)
+        return deviation(project(self.points, values).distance)
 
     def _inliers(self, points: Floats, values: Floats) -> Flags:
-        distance = _project(points, values).distance
+        distance = project(points, values).distance
         return inliers(distance, 1e3) | (np.abs(distance) < 4 * self.floor) | (not self.robust)
 
     def _split(self, values: Floats, count: int, blur: float) -> tuple[Floats, Floats]:
@@ -230,16 +173,16 @@ class _Search:
         root = radius * self.root[:, :count]
         points = self.points[self._inliers(self.points, values)]
         if len(points) >= 50:  # some outliers fall on the surface, where no other point is
-            left = np.linalg.qr(_slopes(_project(points, values)) @ root)[0]
+            left = np.linalg.qr(slopes_at(project(points, values)) @ root)[0]
             doubted = min(2 + (len(self.points) - len(points)) // 2, len(points) // 20)
             points = points[np.argsort(np.sum(left**2, axis=1))[:-doubted]]
-        surface = _project(points, values)
-        feet, slopes = surface.unit @ shape_of(values) + values[:3], _slopes(surface) @ root
+        surface = project(points, values)
+        feet, slopes = surface.unit @ shape_of(values) + values[:3], slopes_at(surface) @ root
         # A misfit of more than a few percent is mostly shape that has not been fitted yet.
         spread = max(min(noise, 0.04 * radius + noise / 4), self.wobble, blur * radius)
         feigned = np.eye(count) * (max(noise, self.floor) ** 2 + 1e-10 * np.sum(slopes**2))
         for step in 1e-3 * radius * np.eye(3):
-            change = (_slopes(_project(feet + step, values)) @ root - slopes) / (1e-3 * radius)
+            change = (slopes_at(project(feet + step, values)) @ root - slopes) / (1e-3 * radius)
             feigned += MARGIN * spread**2 * change.T @ change
         ratios, directions = eigh(slopes.T @ slopes, feigned)
         unseen = min(int(np.sum(ratios < 1)), count - 1)
@@ -250,21 +193,21 @@ class _Search:
     def _improve(self, anchor: Floats, values: Floats, seen: Floats) -> Floats:
         """The best surface that differs from `anchor` only along `seen`."""
         points = self.points[self._inliers(self.points, values)]
-        before = _project(points, values)
+        before = project(points, values)
         noise = deviation(before.distance) if self.robust else float(before.distance.std())
-        bulge = noise**2 * _curvature(before, values)
+        bulge = noise**2 * curvature(before, values)
         start = np.linalg.pinv(seen) @ (values - anchor)
 
         @lru_cache(1)
-        def surface(steps: tuple[float, ...]) -> _Surface:
-            return _project(points, anchor + seen @ steps)
+        def surface(steps: tuple[float, ...]) -> Surface:
+            return project(points, anchor + seen @ steps)
 
         found = fit(
             # About 1, the points' size, so that the search knows what is only rounding.
             lambda steps: 1 - surface(tuple(steps)).distance,
             1 - bulge,
             start,
-            jacobian=lambda steps: _slopes(surface(tuple(steps))) @ seen,
+            jacobian=lambda steps: slopes_at(surface(tuple(steps))) @ seen,
             # Weaker than one point, but it keeps a step from running off along a flat valley.
             noise_std=max(noise, 1e-7),
             prior=(start, np.eye(len(start))),
@@ -272,8 +215,8 @@ class _Search:
         return np.asarray(anchor + seen @ found.mean)
 
     def _errors(self, values: Floats, seen: Floats, hidden: Floats, distance: float) -> Solution:
-        surface, radius = _project(self.points, values), radius_of(values)
-        slopes, residuals = _slopes(surface), surface.distance - surface.distance.mean()
+        surface, radius = project(self.points, values), radius_of(values)
+        slopes, residuals = slopes_at(surface), surface.distance - surface.distance.mean()
         found = assess(
             np.zeros(seen.shape[1]),
             slopes @ seen,

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from rtpf.arrays import Floats
 from rtpf.calibration.batch import fit
-from rtpf.calibration.result import Calibration
 from rtpf.calibration.report import Fit
+from rtpf.calibration.result import Calibration
 from rtpf.distributions import Distribution
 from rtpf.fields import number
 from rtpf.functions import record

@@ -9,8 +9,9 @@ import numpy as np
 from rtpf.arrays import Floats
 from rtpf.calibration.result import Calibration
 from rtpf.instruments.base import Data, positive, report
-from rtpf.instruments.ellipsoid import fit_ellipsoid, radius_of, shape_of
+from rtpf.instruments.ellipsoid import fit_ellipsoid
 from rtpf.instruments.solution import Solution, inliers
+from rtpf.instruments.surface import radius_of, shape_of
 from rtpf.instruments.triad import AXES, OFFSETS, READINGS, Triad, vectors
 
 
