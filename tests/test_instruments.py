@@ -137,6 +137,13 @@ def test_one_reference_value_shows_no_scale():
     assert blind["bias"] / blind["scale"] == pytest.approx(-5)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("count", range(3, 30, 3))
+def test_an_exact_cubic_through_three_levels_is_unobservable(count):
+    x = np.arange(count) % 3 * 1.0
+    assert Polynomial(3).fit({"reference": x, "reading": x}).status == "unobservable"
+
+
 def test_a_cubic_in_kelvin_keeps_its_digits():
     rng = np.random.default_rng(0)
     x, kelvin = rng.uniform(0, 4, 200), rng.uniform(290, 300, 200)

@@ -85,7 +85,8 @@ class Polynomial(Instrument):
         spread = 3 * float(max(np.abs(reading).max(), np.abs(data["reference"]).max(), 1e-12))
         solution = regress(regressors.T, reading, spread)
         curve = solution.mean @ regressors
-        error = np.sqrt(np.trace(regressors @ regressors.T @ solution.cov) / len(reading))
+        # Rounding of the wide, unobserved directions may leave this below zero.
+        error = np.sqrt(abs(np.trace(regressors @ regressors.T @ solution.cov)) / len(reading))
         stuck = [
             name for name in self.degrees if name in data and _few(data[name], self.degrees[name])
         ]
