@@ -2,14 +2,16 @@
 
 `sensitivity.py` follows one linearisation, which a ring or a scatter of modes does not have:
 each mode would need other parameters, and a wrong choice is never undone. So until the cloud is
-narrow enough to linearise, every particle has parameters of its own (Liu and West 2001). Their
-moments then become the calibration, and their regression on the state the sensitivity.
+narrow enough to linearise, every particle has parameters of its own: in a Kalman filter where the
+noise is Gaussian (Storvik 2002), and otherwise sampled (Liu and West 2001). Their moments then
+become the calibration, and their regression on the state the sensitivity.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,10 +20,13 @@ from rtpf.arrays import Floats
 from rtpf.calibration.layout import Layout
 from rtpf.calibration.result import Calibration
 from rtpf.cloud import Cloud, wrapped
+from rtpf.distributions import normal
 from rtpf.engine import Engine
 from rtpf.errors import ModelError
 from rtpf.innovation import Sampled
-from rtpf.joint import joint_model
+from rtpf.joint import joint_model, kalman_parameters
+from rtpf.kernels import random
+from rtpf.kernels.blocks import STREAMS
 from rtpf.kernels.matrices import root, whitener
 from rtpf.legs import Shift
 from rtpf.linearise import linearise_sensor
@@ -29,6 +34,7 @@ from rtpf.model import Model
 from rtpf.parameters import Parameters
 from rtpf.rules import Rule, default_rule
 from rtpf.sensors import Reading, Sensor
+from rtpf.vector.algebra import Matrix, dot, triangularise
 
 _CURVED = 0.25  # of the noise's deviation: the error of linearising that can be ignored
 _TURNED = 0.3  # rad; an angle that is less certain will bend the motion
@@ -71,6 +77,7 @@ class Acquisition:
         joint = joint_model(model)
         rule = default_rule(joint) if rule.whole_states else rule
         proposal = proposal if proposal in ("prior", "auxiliary") else "linearised"
+        build = partial(build, nearly=kalman_parameters(model, joint))
         try:
             return cls(tracking, build(joint, rule, proposal=proposal))
         except ModelError:  # the model's noises are not fit for linearising
@@ -104,9 +111,7 @@ class Acquisition:
             return
         summary, heard = cloud.summary(), {**before.heard, **{r.sensor: r for r in cloud.readings}}
         std = np.sqrt(summary.diagonal(-2))
-        narrow = _narrow(
-            engine.model, engine.predictor.points(cloud, ())[:, :_POINTS], summary[0], std, heard
-        )
+        narrow = _narrow(engine.model, engine.predictor.points(cloud, ()), summary[0], std, heard)
         thin = max(0.9 * before.thin, len(std) / cloud.ess)
         count = before.sampled.readings + 1 if before.sampled else 1
         sampled = Sampled(count, *self._parameters(summary, thin))
@@ -145,10 +150,15 @@ class Acquisition:
         cov, white = summary[2:], whitener(summary[2 + own :, own:].copy())
         slope = cov[:own, own:] @ white.T @ white
         mean, unknown = self._parameters(summary, self.progress.thin)
-        offsets = joint.particles[own:, :n] - mean[:, None]
+        states, lower = _with_parameters_drawn(joint, own, self.engine.sampler.seed)
         cloud.begin(joint.serial, None, (), joint.readings, joint.key)
-        cloud.append(joint.particles[:own, :n] - slope @ offsets, joint.log_weights[:n])
-        cloud.inherit(joint)
+        cloud.t, cloud.past, cloud.parents[:n], cloud.root = (
+            joint.t,
+            joint.past,
+            joint.parents[:n],
+            lower,
+        )
+        cloud.append(states[:own] - slope @ (states[own:] - mean[:, None]), joint.log_weights[:n])
 
         layout, sensitivity = self._layout, self._priors.sensitivity
         version = max(each.version for each in self.engine.calibrations.values())
@@ -160,6 +170,21 @@ class Acquisition:
             conditional[0], conditional[2:], layout.spread(slope.T).T
         )
         return Parameters.of(self._tracking.model, calibrations, sensitivity)
+
+
+def _with_parameters_drawn(joint: Cloud, own: int, seed: int) -> tuple[Floats, Matrix]:
+    """The particles, and the root of the model's own marginalised states given the draws."""
+    states, roots = (
+        joint.particles[:, : joint.n].copy(),
+        dict(zip(joint.linear, joint.root, strict=True)),
+    )
+    order, count = sorted(roots, key=lambda row: row < own), sum(row >= own for row in roots)
+    lower, uniforms = triangularise([roots[row] for row in order]), np.empty((count, joint.n))
+    random.fill(uniforms, seed, joint.key, -2 * STREAMS, 0)
+    normals = list(normal(uniforms))
+    for row, spread in zip(order, lower, strict=True):
+        states[row] += dot(spread, normals)
+    return states, [row[count:] for row in lower[count:]]
 
 
 def _is_echo(calibration: Calibration) -> bool:

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rtpf.arrays import Flags, Floats, Table
-from rtpf.functions import Step
 from rtpf.kernels import resampling, sums
+from rtpf.kernels.blocks import SUM
 from rtpf.legs import Legs
+from rtpf.routines import Program
 from rtpf.sensors import Reading
-from rtpf.spread import Spread
+from rtpf.summing import sums_kernel
+from rtpf.vector.algebra import Matrix
+from rtpf.workspace import NOWHERE, Source, Workspace, aligned_rows, read_only
 
 # Below this effective size the weighted covariance collapses and would mimic perfection.
-_DEGENERATE = 5
+DEGENERATE = 5
 # Above this share of effective particles, resampling would add more noise than it removes.
 EVEN = 0.8
-_UNIFORM = math.pi**2 / 3  # the variance of an unknown angle
 
 
 @dataclass(frozen=True)
@@ -40,43 +43,53 @@ class Generation(NamedTuple):
     parents: Table
 
 
-class Tilt:
-    """Other `chances` of being an ancestor than the weights, and what makes up for that."""
-
-    def __init__(self, cloud: Cloud, chances: Floats, seed: int) -> None:
-        self.table = np.empty(cloud.n + 1, dtype=np.uint32)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            logs = np.log(chances)
-            self.log_corrections = cloud.log_weights[: cloud.n] - logs
-        self.log_corrections -= cloud.log_mean + math.log(cloud.n)
-        resampling.tabulate(logs, cloud.n, np.array([0.0, 1.0]), self.table, seed, cloud.serial)
-
-
 class Cloud:
     """Room for `capacity` particles, of which the first `n` are in use.
 
     `ess` is their effective size and `log_mean` the logarithm of their mean weight. The cloud
     also knows how more of them would be drawn: from ancestors in `origin` (None: the prior),
-    along `legs`, weighed by `readings`, with the random numbers of `key`.
+    along `legs`, weighed by `readings`, with the random numbers of `key`. Each of `spans`, a
+    first particle and a count, is a fair sample of the ancestors; a part of one is not.
 
-    `linear` has the covariances of marginalised states. For smoothing, `parents` has each
-    particle's ancestor, and `past` the generations before this one at time `t`, oldest first.
+    The states listed in `linear` are marginalised. The root of their covariance is the second row
+    of `shared`, unless it is `varied`; then it follows the weights in `rows`. For smoothing,
+    `parents` has each particle's ancestor, and `past` the generations before this one at time `t`,
+    oldest first.
     """
 
     def __init__(
-        self, angles: Flags, capacity: int, linear: Spread | None = None, lineage: bool = False
+        self, angles: Flags, capacity: int, linear: Sequence[int] = (), lineage: bool = False
     ) -> None:
-        self.linear = linear
-        self.parents = np.zeros(capacity, dtype=np.uint32) if lineage else None
-        self.t = 0.0
+        self.angles, self.linear, self.lineage, self.t = angles, list(linear), lineage, 0.0
         self.past: tuple[Generation, ...] = ()
-        self.angles, self._summary_shape = angles, (2 + angles.size, angles.size)
-        self.particles = np.empty((angles.size, capacity))
-        self.log_weights = np.empty(capacity)
-        self._table = np.empty(capacity + 1, dtype=np.uint32)
-        self._sums, self._scratch = sums.empty_sums(angles), sums.empty_scratch(angles)
-        self._all_sums = self._sums[0]
+        self.features, self._summary_shape = (
+            angles.size + int(angles.sum()),
+            (2 + angles.size, angles.size),
+        )
+        self._allocate(capacity)
+        self.vary(False)
         self.begin(0, None, (), (), 0)
+
+    def _allocate(self, capacity: int) -> None:
+        states, linear = self.angles.size, len(self.linear)
+        self.rows = aligned_rows(states + 1 + linear * (linear + 1) // 2, capacity)
+        self.particles, self.log_weights = self.rows[:states], self.rows[states]
+        self.readable, self.shared = read_only(self.rows), np.zeros((2, linear * linear))
+        self.sums = np.zeros((3, sums.places(self.features)[-1]))
+        self.parents = np.zeros(capacity if self.lineage else 0, dtype=np.uint32)
+        self.table, self.order = np.zeros((2, capacity + resampling.SLACK), dtype=np.uint32)
+
+    def vary(self, varied: bool) -> None:
+        self.varied, self._carried = varied, (len(self.rows) - len(self.particles) - 1) * varied
+        kernel = sums_kernel(tuple(self.angles.tolist()), tuple(self.linear), varied)
+        self.target = (
+            self.rows,
+            self.angles.size,
+            self.features,
+            self.shared,
+            self.parents,
+            *kernel[:2],
+        )
 
     def begin(
         self, serial: int, origin: Cloud | None, legs: Legs, readings: tuple[Reading, ...], key: int
@@ -84,123 +97,95 @@ class Cloud:
         """Empty the cloud. `serial` tells it from the filter's other clouds, past and future."""
         self.serial, self.origin, self.legs = serial, origin, legs
         self.readings, self.key = readings, key
-        self.n, self.ess, self.log_mean, self._tabulated = 0, 0.0, -math.inf, False
-        self.tilt: Tilt | None = None
-        self.memo: dict[Step, Any] = {}
+        self.n, self.ess, self.log_mean = 0, 0.0, -math.inf
+        self.tabulated = self.arranged = False
+        self.program: Program | None = None
+        self.how, self.source = 0, NOWHERE
+        self.spans: list[tuple[int, int]] = []
         self._generation: Generation | None = None
 
     def append(self, states: Floats, log_weights: Floats) -> None:
-        self.ess, self.log_mean = sums.append(
-            states,
-            log_weights,
-            self.particles,
-            self.log_weights,
-            self.n,
-            self.angles,
-            self._sums,
-            self._scratch,
+        """Add particles that were made elsewhere."""
+        start, stop = self.n, self.n + len(log_weights)
+        self.particles[:, start:stop], self.log_weights[start:stop] = states, log_weights
+        self.shared[0] = self.shared[1]
+        Workspace(self.angles.size).run(
+            Program(self.varied), SUM, NOWHERE, self, start, stop, (0, 1), 0
         )
-        self.n += len(log_weights)
 
-    def summary(self, whole: bool = True) -> Floats:
+    def as_source(self, table: Table, offset: float = 0.0) -> Source:
+        return self.rows, self.log_weights, table, self.n, self._carried, offset
+
+    def summary(self, sampled: float = 1.0, kalman: float = 1.0) -> Floats:
         """Rows: the mean, its Monte Carlo error, then the covariance.
 
-        Unless `whole`, that is of the particles alone, without their Kalman covariances.
+        That has so much of the particles' scatter, and of their Kalman covariances.
         """
         out = np.empty(self._summary_shape)
-        sums.summarise(self._all_sums, self.angles, out)
-        if self.ess < _DEGENERATE < self.n:
-            out[2:] += self._neighbourhood(out[0]) * (1 / self.ess - 1 / _DEGENERATE)
-        if self.linear and whole:
-            out[2:] += self.linear.mean_cov(self.weights)
-            for row in np.flatnonzero(self.angles):
-                shrink = math.sqrt(_UNIFORM / max(out[2 + row, row], _UNIFORM))
-                out[2 + row] *= shrink
-                out[2:, row] *= shrink
+        sums.summarise(self.sums, self.angles, sampled, kalman, out)
+        if self.ess < DEGENERATE < self.n:
+            out[2:] += self._neighbourhood(out[0]) * (sampled * (1 / self.ess - 1 / DEGENERATE))
         return out
 
     def _neighbourhood(self, mean: Floats) -> Floats:
         """The scatter of the heaviest particles, which is as fine as this cloud can resolve."""
-        count = min(2 * _DEGENERATE, self.n)
+        count = min(2 * DEGENERATE, self.n)
         heaviest = np.argpartition(self.log_weights[: self.n], -count)[-count:]
         gaps = wrapped(self.particles[:, heaviest] - mean[:, None], self.angles)
         gaps = gaps[:, np.isfinite(gaps).all(axis=0)]
         return np.asarray(gaps @ gaps.T / gaps.shape[1])
-
-    def tabulate(self, seed: int) -> None:
-        """Resample, once; after this the cloud must not grow."""
-        if not self._tabulated:
-            resampling.tabulate(
-                self.log_weights, self.n, self._all_sums, self._table, seed, self.serial
-            )
-            self._tabulated = True
-
-    def pick(
-        self,
-        keep: bool,
-        tilt: Tilt | None,
-        draws: tuple[int, int, int],
-        ancestors: Table,
-        out: Floats,
-        log_weights: Floats,
-    ) -> None:
-        """Pick ancestors, and fill `out` and `log_weights` with what their children start from.
-
-        With `keep` each is as likely and passes its weight on; otherwise they are picked by weight,
-        or by `tilt`. `draws` is the seed, the children's key and the first child's number.
-        """
-        seed, key, start = draws
-        if not (keep or tilt):
-            self.tabulate(seed)
-        table = tilt.table if tilt else self._table
-        resampling.gather(
-            self.particles, table, self.n, keep, seed, key, start, ancestors, out, log_weights
-        )
-        if tilt:
-            resampling.inherit(tilt.log_corrections, 0.0, ancestors, log_weights)
-        elif keep:
-            resampling.inherit(self.log_weights, self.log_mean, ancestors, log_weights)
 
     def history(self, lag: int) -> tuple[Generation, ...]:
         """The last generations that had readings, ending with a copy of this one if it did."""
         if not self.readings:
             return self.past
         if self._generation is None:
-            assert self.parents is not None
             particles, parents = self.particles[:, : self.n].copy(), self.parents[: self.n].copy()
             self._generation = Generation(self.t, particles, parents)
         return (*self.past, self._generation)[-lag - 1 :]
 
-    def inherit(self, other: Cloud) -> None:
-        """Take the Kalman covariances and the ancestry of a cloud with the same particles."""
-        self.t, self.past = other.t, other.past
-        if self.linear and other.linear:
-            self.linear.put(0, self.n, other.linear.take(slice(self.n)))
-        if self.parents is not None and other.parents is not None:
-            self.parents[: self.n] = other.parents[: self.n]
+    @property
+    def root(self) -> Matrix:
+        """Of the marginalised states' covariance: numbers, or arrays over the particles."""
+        size = len(self.linear)
+        if not self.varied:
+            return list(self.shared[1].reshape(size, size).tolist())
+        rows = iter(self.rows[len(self.particles) + 1 :, : self.n])
+        return [[next(rows) if j <= i else 0.0 for j in range(size)] for i in range(size)]
+
+    @root.setter
+    def root(self, matrix: Matrix) -> None:
+        entries = [entry for i, row in enumerate(matrix) for entry in row[: i + 1]]
+        self.vary(any(np.ndim(entry) for entry in entries))
+        if not self.varied:
+            self.shared[:] = np.ravel(matrix)
+        for row, entry in zip(self.rows[len(self.particles) + 1 :], entries, strict=True):
+            row[: np.size(entry) if np.ndim(entry) else None] = entry
 
     def heaviest(self) -> Floats:
         return self.particles[:, self.log_weights[: self.n].argmax()]
 
     def weights(self) -> Floats:
-        weights = np.exp(self.log_weights[: self.n] - self._all_sums[sums.PEAK])
+        weights = np.exp(self.log_weights[: self.n] - self.sums[sums.ALL, sums.PEAK])
         return np.asarray(weights / weights.sum())
 
     def touch(self) -> None:
         """Have the system map every page now rather than during a step."""
-        for array in (self.particles, self.log_weights, self._table):
+        for array in (self.rows, self.table, self.order):
             array[..., self.n :] = 0
 
     def copy(self, generations: int) -> Cloud:
         """An independent cloud that holds just the particles in use, and so its forebears."""
         twin = copy.copy(self)
         twin.origin = self.origin.copy(generations - 1) if self.origin and generations > 1 else None
-        twin.particles = self.particles[:, : self.n].copy()
-        twin.log_weights = self.log_weights[: self.n].copy()
-        twin._table = np.empty(self.n + 1, dtype=np.uint32)
-        twin._all_sums, twin._tabulated = self._all_sums.copy(), False
-        twin.linear = self.linear and self.linear.copy(self.n)
-        twin.parents = None if self.parents is None else self.parents[: self.n].copy()
+        twin._allocate(self.n)
+        twin.vary(self.varied)
+        twin.rows[:, : self.n], twin.parents[:] = self.rows[:, : self.n], self.parents[: self.n]
+        twin.shared[:], twin.sums[:] = self.shared, self.sums
+        twin.tabulated = twin.arranged = False
+        if twin.origin:  # what more particles would be drawn from
+            _, logs, table, n, carried, offset = self.source
+            twin.source = twin.origin.rows, logs[:n].copy(), table[:n].copy(), n, carried, offset
         return twin
 
 

@@ -57,7 +57,10 @@ class Differentiable:
         self._parts = list(zip(kinds, map(slice, [0, *ends], ends), strict=False))
         self.traceable = True
 
-    def __call__(self, points: Floats, step: Step) -> Floats:
+    def records(self, rows: Sequence[Any]) -> list[Any]:
+        return [kind._make(rows[part]) for kind, part in self._parts]
+
+    def __call__(self, points: Floats, step: Any) -> Floats:
         out = np.empty((len(self.function.outputs), points.shape[1]))
         self.function.into(out, *(read_only_rows(k, points[part]) for k, part in self._parts), step)
         return out
@@ -83,7 +86,7 @@ class Differentiable:
         for key, row in enumerate(rows):
             arguments[row] = Traced(points[row], {key: 1.0})
         try:
-            result = self.function(*(k._make(arguments[part]) for k, part in self._parts), step)
+            result = self.function(*self.records(arguments), step)
             outputs = [result[name] for name in self.function.outputs]
             partials = [getattr(output, "partials", {}) for output in outputs]
             varies = any(getattr(p, "ndim", 0) for each in partials for p in each.values())

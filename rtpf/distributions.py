@@ -1,20 +1,25 @@
-"""Scalar distributions, for priors and for noise."""
+"""Scalar distributions, for priors and for noise. They work on arrays and within kernels."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, reduce
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
 from rtpf.arrays import Floats
 from rtpf.errors import ModelError
-from rtpf.kernels import densities, random
+from rtpf.vector.algebra import LOG_ROOT_TURN
+from rtpf.vector.elementary import normal_quantile
+from rtpf.vector.elementwise import Elementwise
+from rtpf.vector.values import Value, in_python, take
 
+_REACH = 8.5  # deviations; the most extreme uniform maps to 8.3
 # An even count keeps zero, where Student's ratio is 0/0, off the grid.
-_KNOTS = np.linspace(-random.TABLE_REACH, random.TABLE_REACH, 2048)
+_KNOTS = np.linspace(-_REACH, _REACH, 2048)
 _KNOT_TAILS = np.array([math.erfc(abs(z) / math.sqrt(2)) / 2 for z in _KNOTS])
 
 
@@ -22,12 +27,12 @@ class Distribution(ABC):
     """A distribution that is sampled by transforming one uniform number per draw."""
 
     @abstractmethod
-    def from_uniform(self, uniforms: Floats) -> Floats:
+    def from_uniform(self, uniforms: Any) -> Any:
         """One draw for each uniform in (0, 1)."""
 
     @abstractmethod
-    def add_log_density(self, values: Floats, out: Floats) -> None:
-        """Add the log-density of each value to `out`."""
+    def log_density(self, values: Any) -> Any:
+        """Of each value."""
 
     @property
     @abstractmethod
@@ -40,13 +45,8 @@ class Distribution(ABC):
         low, high = self._quantile(np.array([tail, 1 - tail]))
         return float(low), float(high)
 
-    def log_density(self, values: Floats) -> Floats:
-        out = np.zeros(len(values))
-        self.add_log_density(np.array(values, dtype=float), out)
-        return out
-
     def _quantile(self, uniforms: Floats) -> Floats:
-        return self.from_uniform(uniforms)
+        return np.asarray(self.from_uniform(uniforms))
 
     def _check_numbers(self, *positive: str) -> None:
         for name, value in list(vars(self).items()):
@@ -70,11 +70,12 @@ class Gaussian(Distribution):
         if self.std < 0:
             raise ModelError(f"Gaussian: std must not be negative, not {self.std}")
 
-    def from_uniform(self, uniforms: Floats) -> Floats:
-        return self.mean + self.std * random.to_normal(uniforms)
+    def from_uniform(self, uniforms: Any) -> Any:
+        return self.mean + self.std * normal(uniforms)
 
-    def add_log_density(self, values: Floats, out: Floats) -> None:
-        densities.add_gaussian(values, out, self.mean, self.std, False)
+    def log_density(self, values: Any) -> Any:
+        z = (values - self.mean) * (1 / self.std)
+        return -0.5 * z * z - (math.log(self.std) + LOG_ROOT_TURN)
 
     @cached_property
     def moments(self) -> tuple[float, float]:
@@ -101,12 +102,14 @@ class StudentT(Distribution):
 
         return np.asarray(np.log(-stdtrit(self.dof, _KNOT_TAILS) / np.abs(_KNOTS)))
 
-    def from_uniform(self, uniforms: Floats) -> Floats:
-        normals = random.to_normal(uniforms)
-        return self.location + self.scale * normals * random.exp_of_table(normals, self._log_ratios)
+    def from_uniform(self, uniforms: Any) -> Any:
+        normals = normal(uniforms)
+        return self.location + self.scale * normals * _exp_of_table(normals, self._log_ratios)
 
-    def add_log_density(self, values: Floats, out: Floats) -> None:
-        densities.add_student(values, out, self.location, self.scale, self.dof)
+    def log_density(self, values: Any) -> Any:
+        power, gain = (self.dof + 1) / 2, 1 / (self.scale * math.sqrt(self.dof))
+        level = math.lgamma(power) - math.lgamma(self.dof / 2) + math.log(gain / math.sqrt(math.pi))
+        return level - power * np.log(1.0 + ((values - self.location) * gain) ** 2)
 
     @cached_property
     def moments(self) -> tuple[float, float]:
@@ -132,12 +135,18 @@ class Gamma(Distribution):
         lower, upper = gammaincinv(self.shape, _KNOT_TAILS), gammainccinv(self.shape, _KNOT_TAILS)
         return np.asarray(np.log(np.maximum(np.where(_KNOTS < 0, lower, upper), 1e-300)))
 
-    def from_uniform(self, uniforms: Floats) -> Floats:
-        standard = random.exp_of_table(random.to_normal(uniforms), self._log_quantiles)
+    def from_uniform(self, uniforms: Any) -> Any:
+        standard = _exp_of_table(normal(uniforms), self._log_quantiles)
         return self.location + self.scale * standard
 
-    def add_log_density(self, values: Floats, out: Floats) -> None:
-        densities.add_gamma(values, out, self.shape, self.scale, self.location)
+    def log_density(self, values: Any) -> Any:
+        z = (values - self.location) * (1 / self.scale)
+        outside, level = (
+            (z <= 0.0) | (z == math.inf),
+            math.lgamma(self.shape) + math.log(self.scale),
+        )
+        z = np.where(outside, 1.0, z)
+        return np.where(outside, -math.inf, (self.shape - 1) * np.log(z) - z - level)
 
     @cached_property
     def moments(self) -> tuple[float, float]:
@@ -156,11 +165,12 @@ class Uniform(Distribution):
         if self.low >= self.high:
             raise ModelError(f"Uniform: low ({self.low}) must be below high ({self.high})")
 
-    def from_uniform(self, uniforms: Floats) -> Floats:
+    def from_uniform(self, uniforms: Any) -> Any:
         return self.low + (self.high - self.low) * uniforms
 
-    def add_log_density(self, values: Floats, out: Floats) -> None:
-        densities.add_uniform(values, out, self.low, self.high)
+    def log_density(self, values: Any) -> Any:
+        inside = np.where(np.isnan(values), math.nan, -math.log(self.high - self.low))
+        return np.where((values < self.low) | (values > self.high), -math.inf, inside)
 
     @cached_property
     def moments(self) -> tuple[float, float]:
@@ -181,24 +191,17 @@ class Mixture(Distribution):
         self.weights = np.array([weight for weight, _ in pairs]) / sum(w for w, _ in pairs)
         self._starts = np.cumsum(self.weights) - self.weights
 
-    def from_uniform(self, uniforms: Floats) -> Floats:
+    def from_uniform(self, uniforms: Any) -> Any:
         # The uniform picks a component, and its place within that share is uniform again.
-        out = np.empty_like(uniforms)
-        picked = np.searchsorted(self._starts, uniforms, side="right") - 1
-        for index, part in enumerate(self.components):
-            chosen = np.flatnonzero(picked == index)
-            if chosen.size:
-                within = (uniforms[chosen] - self._starts[index]) / self.weights[index]
-                out[chosen] = part.from_uniform(within.clip(2.0**-53, 1 - 2.0**-53))
-        return out
+        drawn: Any = 0.0
+        for start, weight, part in zip(self._starts, self.weights, self.components, strict=True):
+            within = np.minimum(np.maximum((uniforms - start) / weight, 2.0**-53), 1 - 2.0**-53)
+            drawn = np.where(uniforms >= start, part.from_uniform(within), drawn)
+        return drawn
 
-    def add_log_density(self, values: Floats, out: Floats) -> None:
-        total, term = np.full(len(values), -math.inf), np.empty(len(values))
-        for weight, part in zip(self.weights, self.components, strict=True):
-            term.fill(math.log(weight))
-            part.add_log_density(values, term)
-            densities.merge_logs(total, term)
-        out += total
+    def log_density(self, values: Any) -> Any:
+        pairs = zip(self.weights, self.components, strict=True)
+        return reduce(np.logaddexp, [math.log(w) + part.log_density(values) for w, part in pairs])
 
     @cached_property
     def moments(self) -> tuple[float, float]:
@@ -229,15 +232,19 @@ class Custom(Distribution):
             raise ModelError("Custom needs a log_density, quantile or sample function")
         self._log_density, self._given_quantile, self._sample = log_density, quantile, sample
 
-    def from_uniform(self, uniforms: Floats) -> Floats:
+    def from_uniform(self, uniforms: Any) -> Any:
+        if isinstance(uniforms, Value):
+            return _in_numpy(self.from_uniform, uniforms)
         if self._sample and not self._given_quantile:
             return np.asarray(self._sample(generator(uniforms), len(uniforms)), dtype=float)
         return self._quantile(uniforms)
 
-    def add_log_density(self, values: Floats, out: Floats) -> None:
+    def log_density(self, values: Any) -> Any:
         if self._log_density is None:
             raise ModelError("a sensor's Custom noise needs a log_density")
-        out += self._log_density(values)
+        if isinstance(values, Value):
+            return _in_numpy(self.log_density, values)
+        return self._log_density(values) + np.zeros(np.shape(values))
 
     @cached_property
     def moments(self) -> tuple[float, float]:
@@ -260,6 +267,32 @@ class Custom(Distribution):
         if not mass.max() < 0.05 * mass.sum():
             raise ModelError("Custom: the density is too narrow to integrate; give its quantile")
         return np.append(0.0, np.cumsum(mass) / mass.sum()), edges
+
+
+def _in_numpy(function: Callable[[Floats], Floats], argument: Value) -> Value:
+    def call(context: Any, inputs: list[Floats], outputs: list[Floats]) -> None:
+        outputs[0][...] = function(inputs[0])
+
+    return in_python(call, [argument], 1, "a Custom distribution runs in NumPy")[0]
+
+
+def normal(uniforms: Any) -> Any:
+    """The standard normal's quantiles."""
+    return normal_quantile(uniforms) if isinstance(uniforms, Value) else _quantiles()([uniforms])
+
+
+@cache
+def _quantiles() -> Elementwise:
+    return Elementwise(normal_quantile, 1)
+
+
+def _exp_of_table(normals: Any, table: Floats) -> Any:
+    """exp(f(z)) by cubic interpolation, where `table` is f at the knots."""
+    place = (normals + _REACH) * ((table.size - 1) / (2 * _REACH))
+    knot = np.fmin(np.fmax(np.floor(place), 1.0), table.size - 3.0)
+    s, (a, b, c, d) = place - knot, (take(table, knot, ahead) for ahead in (-1, 0, 1, 2))
+    outer, inner = (s + 1) * d - (s - 2) * a, (s - 1) * b - s * c
+    return np.exp(s * (s - 1) * (1 / 6) * outer + (s + 1) * (s - 2) * 0.5 * inner)
 
 
 def generator(uniforms: Floats) -> np.random.Generator:

@@ -12,6 +12,7 @@ from rtpf.gate import Gate
 from rtpf.legs import Legs
 from rtpf.marginal import MarginalMover
 from rtpf.model import Model
+from rtpf.motion import Transition
 from rtpf.movers import Mover
 from rtpf.pacing import Pacer
 from rtpf.parameters import Parameters
@@ -23,6 +24,7 @@ from rtpf.sampler import Sampler
 from rtpf.timeline import Timeline
 
 MOST_LEGS = 32  # that each chunk replays; beyond this the cloud itself is moved on
+_QUASI_STATES = 12  # the gain falls with each state, while sorting costs more
 
 
 class Engine:
@@ -40,7 +42,11 @@ class Engine:
         n_max: int,
         gate: float | None,
         regularise: bool,
+        quasi: bool | None,
+        fuse: bool,
+        threads: int,
         clock: Callable[[], float],
+        nearly: Sequence[str] = (),
     ) -> None:
         if marginalise and rule.whole_states:
             raise ValueError("Entropy, Localisation and DensityQuality need every state sampled")
@@ -49,8 +55,11 @@ class Engine:
         self.model, self.rule, self.clock = model, rule.bind(model, n_max), clock
         self.n_delta, self.n_max, self._regularise = n_delta, n_max, regularise
         self.first_goal = min(n_min if n_delta else max(n_min, rule.least), n_max)
-        mover = MarginalMover(model, marginalise) if marginalise else Mover(model)
-        self.sampler, self.lag = Sampler(mover, proposal_for(mover, proposal), seed), lag
+        mover = MarginalMover(model, marginalise, nearly) if marginalise or nearly else Mover(model)
+        if quasi is None:
+            quasi = len(model.names) <= _QUASI_STATES and not isinstance(model.motion, Transition)
+        self.sampler = Sampler(mover, proposal_for(mover, proposal), seed, fuse, quasi, threads)
+        self.lag = lag
         self.predictor = Predictor(self.sampler)
         self.gate = Gate(model, self.predictor, gate)
         self.pacer = Pacer(clock)

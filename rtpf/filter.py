@@ -12,7 +12,7 @@ from typing import Any
 from rtpf.acquisition import Acquisition, Progress
 from rtpf.belief import Belief
 from rtpf.calibration.result import Calibration
-from rtpf.cloud import EVEN, Particles
+from rtpf.cloud import Particles
 from rtpf.engine import Engine
 from rtpf.errors import Refused
 from rtpf.estimate import Estimate
@@ -27,6 +27,7 @@ from rtpf.warmup import warm_up
 
 MOST_PARTICLES = 100_000_000
 MOST_LAG = 1000
+MOST_THREADS = 256
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class ParticleFilter:
     `proposal` is "prior", "auxiliary", "linearised", "optimal", "adapted", or functions of your
     own by sensor. `marginalise` names states that enter linearly, for Kalman filters to carry.
     `lag` is the number of updates by which `smoothed` looks back.
+    `quasi` asks for quasi-random or plain random draws; by default the model's size decides.
+    Unless `fuse`, the model's functions run in NumPy. `threads` share large chunks.
 
     Deadlines are in seconds of `clock`. A message that is not fit raises `Refused` and
     a fault in the model's functions `ModelError`; either leaves the filter as it was.
@@ -69,6 +72,9 @@ class ParticleFilter:
         n_max: int | None = None,
         gate: float | None = 5.0,
         regularise: bool = True,
+        quasi: bool | None = None,
+        fuse: bool = True,
+        threads: int = 1,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         if rule is None:
@@ -77,6 +83,8 @@ class ParticleFilter:
             raise TypeError(f"rule must be a Rule, such as Fixed(1000), not {rule!r}")
         if lag not in range(MOST_LAG + 1):
             raise ValueError(f"lag must be a whole number from 0 to {MOST_LAG}, not {lag}")
+        if threads not in range(1, MOST_THREADS + 1):
+            raise ValueError(f"threads must be from 1 to {MOST_THREADS}, not {threads}")
         marginalise = [marginalise] if isinstance(marginalise, str) else marginalise
         n_max = _size("n_max", rule.most if n_max is None else n_max)
         self.model, self._layout = model, (frozenset(marginalise), lag)
@@ -90,6 +98,9 @@ class ParticleFilter:
             n_max=min(n_max, rule.most) if isinstance(rule, Fixed) else n_max,
             gate=gate,
             regularise=regularise,
+            quasi=quasi,
+            fuse=fuse,
+            threads=int(threads),
             clock=clock,
         )
         self._engine = self._tracking = build(model, rule, proposal=proposal)
@@ -115,10 +126,7 @@ class ParticleFilter:
         **values: Any,
     ) -> Estimate:
         """Fuse a reading, given as keywords or as a dict in which unknown fields are ignored."""
-        update = self._begin(sensor, fields, values, t, deadline, self._engine.clock())
-        while update.draw():
-            pass
-        return update.finish()
+        return self._begin(sensor, fields, values, t, deadline, self._engine.clock()).complete()
 
     def begin(
         self,
@@ -211,8 +219,8 @@ class ParticleFilter:
         """Do now what the next message would otherwise start with. Call it in idle time."""
         engine = self._settled()
         engine.shorten_legs()
-        if (cloud := engine.belief.cloud) and cloud.ess < EVEN * cloud.n:
-            cloud.tabulate(engine.sampler.seed)
+        if cloud := engine.belief.cloud:
+            engine.sampler.prepare(cloud)
         if cloud and engine.lag:
             cloud.history(engine.lag)
 
@@ -222,6 +230,12 @@ class ParticleFilter:
         for engine in {self._engine, self._tracking}:
             warm_up(engine)
         self.restore(before)
+
+    @property
+    def unfused(self) -> list[str]:
+        """Why parts of the steps so far have run in NumPy rather than in a kernel."""
+        engines = {self._engine, self._tracking}
+        return sorted({cause for each in engines for cause in each.sampler.composer.unfused})
 
     @property
     def cloud(self) -> Particles:

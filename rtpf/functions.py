@@ -102,7 +102,7 @@ class UserFunction:
                 return f"returns {name!r} with shape {np.shape(value)} for {particles} particles"
         return "must return real numbers"
 
-    def check_finite(self, values: Floats) -> None:
+    def check_finite(self, values: Sequence[Floats] | Floats) -> None:
         """Raise if a row of outputs holds a NaN or an infinity."""
         for name, row in zip(self.outputs, values, strict=True):
             if not np.isfinite(row).all():

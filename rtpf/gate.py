@@ -65,5 +65,5 @@ def health(streaks: Mapping[str, int], cloud: Cloud | None) -> Health:
         return Health.LOST if max(streaks.values()) >= LOST_AFTER else Health.DEGRADED
     if cloud is None or cloud.ess >= FEW:
         return _GOOD
-    exact = cloud.linear and len(cloud.linear.rows) == len(cloud.angles)
+    exact = len(cloud.linear) == len(cloud.angles)
     return _GOOD if exact else Health.DEGRADED

@@ -1,5 +1,6 @@
 """A table over two coordinates, such as terrain elevation, for use in a model's functions."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,10 @@ from numpy.typing import ArrayLike
 
 from rtpf.arrays import Floats
 from rtpf.errors import ModelError
-from rtpf.kernels.lookup import bilinear
+from rtpf.recording import Node
 from rtpf.tracing import Traced, chain, untraced
+from rtpf.vector.elementwise import Elementwise
+from rtpf.vector.values import INTEGER, Value, cast, fma, take, where
 
 
 class Grid:
@@ -20,26 +23,56 @@ class Grid:
     def __init__(
         self, values: ArrayLike, origin: tuple[float, float], spacing: tuple[float, float]
     ) -> None:
-        self.values = np.array(values, dtype=float, order="C")
+        self._values = np.array(values, dtype=float, order="C")
         if self.values.ndim != 2 or min(self.values.shape) < 2:
             raise ModelError(f"a grid needs at least 2 x 2 values, not {self.values.shape}")
         if not (np.isfinite(self.values).all() and all(spacing)):
             raise ModelError("a grid needs finite values and spacings that are not zero")
         self.origin, self.spacing = origin, spacing
-        self._frame = np.column_stack((origin, 1 / np.array(spacing, dtype=float)))
+        self._address = float(self._values.ctypes.data)
+
+    @property
+    def values(self) -> Floats:
+        return self._values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Grid, (self._values, self.origin, self.spacing)
 
     def __call__(self, first: ArrayLike, second: ArrayLike) -> Floats:
-        if Traced in (type(first), type(second)):
-            traced: Floats = self._traced(first, second)
-            return traced
-        a, b = np.array(first, dtype=float), np.array(second, dtype=float)
-        if a.shape != b.shape:
-            a, b = (np.array(each) for each in np.broadcast_arrays(a, b))
-        return bilinear(self.values, self._frame, a.ravel(), b.ravel()).reshape(a.shape)
+        operands: Any = (first, second, self._address)
+        for each in operands:
+            if type(each) is Node:
+                return each.apply(self._look_up, operands)  # type: ignore[no-any-return]
+        return self._look_up(*operands)  # type: ignore[no-any-return]
 
-    def _traced(self, first: Any, second: Any) -> Any:
-        # Within a cell the surface is straight along each axis, so a short step is exact.
-        a, b, (down, across) = untraced(first), untraced(second), 1e-4 * np.array(self.spacing)
-        value = self(a, b)
-        slopes = (self(a + down, b) - value) / down, (self(a, b + across) - value) / across
-        return chain(value, list(zip((first, second), slopes, strict=True)))
+    def _look_up(self, first: Any, second: Any, address: Any) -> Any:
+        if Traced in (type(first), type(second)):
+            # Within a cell the surface is straight along each axis, so a short step is exact.
+            a, b, (down, across) = untraced(first), untraced(second), 1e-4 * np.array(self.spacing)
+            value, lower, further = (
+                self._look_up(a + i * down, b + j * across, address)
+                for i, j in ((0, 0), (1, 0), (0, 1))
+            )
+            return chain(
+                value, [(first, (lower - value) / down), (second, (further - value) / across)]
+            )
+        if not isinstance(address, Value):
+            return self._on_arrays([first, second], [self._address])
+        (row, down), (column, across) = self._locate(first, 0), self._locate(second, 1)
+        width = self._values.shape[1]
+        corner = cast(fma(row, width, column), INTEGER)
+        a, b, c, d = (take(address, corner, ahead) for ahead in (0, 1, width, width + 1))
+        near, far = fma(across, b - a, a), fma(across, d - c, c)
+        return fma(down, far - near, near)
+
+    def _locate(self, coordinate: Any, axis: int) -> tuple[Any, Any]:
+        """The cell and the fraction across it. Beyond the grid, its edge; a NaN stays one."""
+        place = (cast(coordinate) - self.origin[axis]) * (1 / self.spacing[axis])
+        last = self._values.shape[axis] - 1.0
+        inside = where(place < 0.0, 0.0, where(place > last, last, place))
+        cell = np.floor(where(inside < last, inside, last - 1.0))
+        return cell, inside - cell
+
+    @cached_property
+    def _on_arrays(self) -> Elementwise:
+        return Elementwise(self._look_up, 2, 1)

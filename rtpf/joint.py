@@ -8,10 +8,14 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from rtpf.errors import ModelError
 from rtpf.functions import Step
 from rtpf.model import MOTION, Model, State
+from rtpf.motion import Transition
 from rtpf.noise import Noise
+from rtpf.sensors import Sensor
 
 # Given a function of a step, the step, and arrays by parameter: the function's result for those.
 _Vary = Callable[[Callable[[Step], Any], Step, Mapping[str, Any], Noise], Any]
@@ -22,6 +26,24 @@ def joint_model(model: Model) -> Model:
         return _joint(model, _as_arrays)
     except ModelError:  # a function needs its parameters as plain numbers
         return _joint(model, _to_first_order)
+
+
+def kalman_parameters(model: Model, joint: Model) -> list[str]:
+    """Those of the joint model's states that each particle can carry in a Kalman filter.
+
+    Sampled ones dwindle to a few values if the true mode was once unlikely; these do not.
+    """
+    if isinstance(model.motion, Transition):
+        return []
+    names, carried = iter(joint.names[len(model.names) :]), []
+    for owner, prior in model.priors.items():
+        sensor = model.sensors.get(owner)
+        gaussian = not isinstance(sensor, Sensor) or len(sensor.noise.gaussian) == len(
+            sensor.channels
+        )
+        for row, name in zip(np.flatnonzero(prior.std), names, strict=False):
+            carried += [name] if gaussian and row in prior.gaussian else []
+    return carried
 
 
 def _joint(model: Model, vary: _Vary) -> Model:

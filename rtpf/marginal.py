@@ -7,54 +7,46 @@ covariance says both how to draw them and what the draw reveals about the linear
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from rtpf.arrays import Floats
-from rtpf.chunk import Chunk
-from rtpf.conditioning import Gain
+from rtpf.conditioning import condition
 from rtpf.derivatives import Differentiable, curved_outputs
 from rtpf.errors import ModelError
 from rtpf.functions import Step
-from rtpf.kernels import batched
 from rtpf.model import Model
 from rtpf.motion import Transition
-from rtpf.movers import Mover, Steer, stack
+from rtpf.movers import Mover, Seen, Steer
+from rtpf.routines import Sketch
 from rtpf.sensors import Reading, Sensor
-from rtpf.stages import Stage, sensor_maps
-
-_WITNESSES = 8  # particles on which each step's structure is checked
-_REMEMBERED = 64
+from rtpf.stages import Stage
+from rtpf.traces import Call
+from rtpf.vector.algebra import applied, product, triangularise
 
 
 class MarginalMover(Mover):
+    """The `nearly` linear states are linearised at each particle's mean, and not checked."""
+
     linear: list[int]
 
-    def __init__(self, model: Model, names: Sequence[str]) -> None:
+    def __init__(self, model: Model, names: Sequence[str], nearly: Sequence[str]) -> None:
         super().__init__(model)
-        self.linear = _linear_rows(model, names)
+        self._exact = _linear_rows(model, names)
+        self.linear = _linear_rows(model, [*names, *nearly])
         sampled = [row for row in range(len(model.names)) if row not in self.linear]
-        self._order, self._sampled = sampled + self.linear, len(sampled)
-        self._unorder, self._names = np.argsort(self._order), list(names)
-        self._constant: dict[Step, Floats | None] = {}
-        self._certain = np.zeros((len(self.linear), len(self.linear), 1))
+        self._order, self._names = sampled + self.linear, list(names)
         self._held = {stage: self._linear_noises(stage) for stage in (self.prior, self.motion)}
-        self._roots = {stage: stage.root(held) for stage, held in self._held.items()}
-        self._maps = {
-            sensor: map
-            for sensor, map in sensor_maps(model).items()
-            if len(sensor.noise.gaussian) == len(sensor.channels)
-        }
-        # Made-up arguments show most misfits now. Real ones may show more; each step looks again.
-        trial = model.trial
-        self._check_linear(self.motion.map, self.motion.trial_points, trial.step, self.linear)
-        for sensor, reading in trial.readings.items():
-            if sensor in self._maps:
-                self._check_linear(self._maps[sensor], trial.states, reading.step, self.linear)
-            else:
-                self._check_blind(reading, trial.states)
+        self._gaussian = [
+            sensor
+            for sensor in self.maps
+            if isinstance(sensor, Sensor) and len(sensor.noise.gaussian) == len(sensor.channels)
+        ]
+        # Made-up arguments show most misfits now. Where a trace proves nothing, each step looks.
+        self._check_linear(self.motion.map, self.motion.trial_points, model.trial.step, self._exact)
+        for reading in model.trial.readings.values():
+            self._check_reading(reading)
 
     def _linear_noises(self, stage: Stage) -> list[int]:
         """The Gaussian noises that the Kalman filter can take; any others are sampled."""
@@ -63,121 +55,61 @@ class MarginalMover(Mover):
             correlated,
             *([row] for row in stage.noise.gaussian if row not in correlated),
         ]:
-            if not stage.curved(self.linear + stage.rows(held + group)):
+            if group and not stage.curved(self._exact + stage.rows(held + group)):
                 held += group
         return sorted(held)
 
     def _check_linear(
         self, map: Differentiable, points: Floats, step: Step, rows: list[int]
     ) -> None:
-        if curved := curved_outputs(lambda columns: map(columns, step), points, rows, map.scale):
+        if rows and (curved := curved_outputs(lambda x: map(x, step), points, rows, map.scale)):
             outputs = [map.function.outputs[row] for row in curved]
             raise _unfit(self._names, f"{map.function.label} is not linear in them, in {outputs}")
 
-    def _check_blind(self, reading: Reading, states: Floats) -> None:
-        """A sensor without Gaussian noise must not read the linear states."""
-        sensor, n = reading.sensor, states.shape[1]
-        both = np.hstack((states, states))
-        both[self.linear, n:] += 1 + np.abs(states[self.linear, ::-1])
-        logs, rows = np.zeros(2 * n), np.zeros((len(sensor.channels), 2 * n))
+    def _check_reading(self, reading: Reading) -> None:
+        """A sensor without Gaussian noise must not read the linear states at all."""
+        sensor, states = reading.sensor, self.model.trial.states
+        if sensor in self._gaussian:
+            return self._check_linear(self.maps[sensor], states, reading.step, self._exact)
+        other = states.copy()
+        other[self.linear] += 1 + np.abs(states[self.linear, ::-1])
         with np.errstate(all="ignore"):
-            sensor.weigh(reading, self.model.named(both), list(rows), logs)
-        outcome = np.vstack((logs, rows[reading.present]))
-        if not np.allclose(outcome[:, :n], outcome[:, n:], rtol=1e-12, atol=0, equal_nan=True):
+            before, after = (self.maps[sensor](x, sensor.told(reading)) for x in (states, other))
+        rows = reading.present if isinstance(sensor, Sensor) else [0]
+        if not np.allclose(before[rows], after[rows], rtol=1e-12, atol=0, equal_nan=True):
             raise _unfit(
                 self._names,
                 f"{sensor.function.label} reads them, and its noise is not Gaussian; "
                 "channels that do not can go in a sensor of their own",
             )
 
-    def begin(self, chunk: Chunk, steer: Steer | None) -> None:
-        chunk.root = self._certain
-        self._advance(chunk, self.prior, self.model.trial.step, steer)
+    def move(self, sketch: Sketch, stage: Stage, call: Call, steer: Steer | None) -> None:
+        held, count = self._held[stage], len(self.linear)
+        rows, sampled = self.linear + stage.rows(held), len(self._order) - count
+        if (exact := self._exact + stage.rows(held)) and call.trace.degree(exact) > 1:
+            sketch.check = lambda context: self._check_linear(
+                stage.map, stage.trial_points, context[0], exact
+            )
+        mean, slopes = call.jacobian(sketch.states + stage.noise.sketched(sketch, held), rows)
+        carried = product([slopes[row][:count] for row in self._order], sketch.root)
+        added = product([slopes[row][count:] for row in self._order], stage.root(held))
+        lower = triangularise([a + b for a, b in zip(carried, added, strict=True)])
+        spread = [lower[self._order.index(row)] for row in range(len(mean))]
+        picked = steer(mean, spread, sampled) if steer and sampled else sketch.normals(sampled)
+        sketch.states = applied(spread, picked, mean)
+        sketch.root = [row[sampled:] for row in lower[sampled:]]
 
-    def move(self, chunk: Chunk, step: Step, steer: Steer | None) -> None:
-        self._advance(chunk, self.motion, step, steer)
-
-    def _advance(self, chunk: Chunk, stage: Stage, step: Step, steer: Steer | None) -> None:
-        count, held = len(self.linear), self._held[stage]
-
-        def factor(slopes: Floats) -> tuple[Floats, Floats]:
-            slopes = slopes[self._order]
-            carried = batched.product(slopes[:, :count].copy(), chunk.root)
-            joint = np.empty((*slopes.shape[:2], carried.shape[2]))
-            joint[:, :count] = carried
-            joint[:, count:] = batched.product(slopes[:, count:].copy(), self._roots[stage])
-            lower = batched.triangularise(joint)
-            return lower[self._unorder], lower[self._sampled :, self._sampled :].copy()
-
-        points, rows = stack(chunk, stage, held), self.linear + stage.rows(held)
-        mean, (spread, chunk.root) = self._linearise(chunk, stage.map, points, step, rows, factor)
-        if self._sampled:
-            count = self._sampled
-            picked = steer(chunk, mean, spread, count) if steer else chunk.normals(count)
-            batched.add_applied(spread, picked, mean)
-        chunk.states.array[...] = mean
-
-    def weigh(self, chunk: Chunk, reading: Reading) -> None:
-        sensor, states = reading.sensor, chunk.states.array
-        if not (isinstance(sensor, Sensor) and sensor in self._maps):
-            if reading.step not in chunk.memo:
-                self._check_blind(reading, states[:, :_WITNESSES])
-                chunk.memo[reading.step] = None
-            return super().weigh(chunk, reading)
-
-        def gain_of(slopes: Floats) -> Gain:
-            seen = batched.product(slopes[reading.present], chunk.root)
-            return Gain(sensor, reading, seen, chunk.root)
-
-        map = self._maps[sensor]
-        expected, gain = self._linearise(chunk, map, states, reading.step, self.linear, gain_of)
-        for row, change in zip(
-            self.linear, gain.correction(expected, chunk.log_weights), strict=True
-        ):
-            states[row] += change
-        chunk.root = gain.root
-
-    def _linearise(
-        self,
-        chunk: Chunk,
-        map: Differentiable,
-        points: Floats,
-        step: Step,
-        rows: list[int],
-        use: Callable[[Floats], Any],
-    ) -> tuple[Floats, Any]:
-        """The map's values, and `use` of its Jacobian: once for all chunks, if they share it."""
-        slopes = self._constant_slopes(map, points, step, rows)
-        if slopes is not None:
-            values = map(points, step)
-        else:
-            values, slopes = map.jacobian(points, step, rows)
-            slopes = slopes[:, :, :1].copy() if _alike(slopes, slopes[:, :, :1]) else slopes
-        if slopes.shape[2] > 1 or chunk.root.shape[2] > 1:
-            return values, use(slopes)
-        known = chunk.memo.get(step)
-        if not (known and _alike(slopes, known[0]) and _alike(chunk.root, known[1])):
-            known = chunk.memo[step] = slopes, chunk.root, use(slopes)
-        return values, known[2]
-
-    def _constant_slopes(
-        self, map: Differentiable, points: Floats, step: Step, rows: list[int]
-    ) -> Floats | None:
-        """The Jacobian, if tracing proves it constant. The prediction and the update both ask."""
-        if step not in self._constant:
-            witnesses = points[:, np.arange(_WITNESSES) % points.shape[1]]
-            slopes = map.jacobian(witnesses, step, rows)[1]
-            if slopes.shape[2] > 1:
-                self._check_linear(map, witnesses, step, rows)
-            if len(self._constant) >= _REMEMBERED:
-                del self._constant[next(iter(self._constant))]
-            self._constant[step] = slopes if slopes.shape[2] == 1 else None
-        return self._constant[step]
-
-
-def _alike(matrices: Floats, one: Floats) -> bool:
-    """To the rounding of a difference quotient."""
-    return matrices is one or bool(np.all(np.abs(matrices - one) <= 1e-8 * np.abs(one)))
+    def weigh(self, sketch: Sketch, seen: Seen) -> None:
+        gaussian = seen.sensor in self._gaussian
+        if seen.call.trace.degree(self._exact if gaussian else self.linear) > gaussian:
+            sketch.check = lambda context: self._check_reading(context[2])
+        if not gaussian:
+            return super().weigh(sketch, seen)
+        expected, slopes = seen.call.jacobian(sketch.states, self.linear)
+        found = condition(seen, expected, product(slopes, sketch.root), sketch.root)
+        for row, change in zip(self.linear, found.mean, strict=True):
+            sketch.states[row] += change
+        sketch.root, sketch.log_weight = found.root, sketch.log_weight + found.log_likelihood
 
 
 def _linear_rows(model: Model, names: Sequence[str]) -> list[int]:

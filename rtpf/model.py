@@ -12,7 +12,7 @@ from rtpf.errors import ModelError, Refused
 from rtpf.functions import Step, UserFunction, read_only_rows, record
 from rtpf.motion import Input, Motion
 from rtpf.noise import Correlation, Noise
-from rtpf.sensors import BaseSensor, Sensor
+from rtpf.sensors import BaseSensor, Reading, Sensor
 from rtpf.trial import try_functions
 
 Part = TypeVar("Part")
@@ -103,6 +103,13 @@ class Model:
         expected = np.empty((len(sensor.channels), states.shape[1]))
         sensor.function.into(expected, self.named(states), step)
         return expected
+
+    def log_likelihood(self, reading: Reading, states: Floats) -> Floats:
+        sensor = reading.sensor
+        results = np.empty((len(sensor.function.outputs), states.shape[1]))
+        sensor.function.into(results, self.named(states), sensor.told(reading))
+        with np.errstate(all="ignore"):
+            return np.asarray(sensor.log_likelihood(list(results), reading.values, reading.stretch))
 
     def named(self, states: Floats) -> Any:
         return read_only_rows(self.state_type, states)

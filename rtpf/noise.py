@@ -1,14 +1,15 @@
 """Several named distributions taken together, with correlations among the Gaussian ones."""
 
-from collections.abc import Mapping
-from typing import TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from rtpf.arrays import Floats
-from rtpf.distributions import Distribution, Gaussian
+from rtpf.distributions import Distribution, Gaussian, normal
 from rtpf.errors import ModelError
-from rtpf.kernels import affine, batched, random
+from rtpf.kernels import random
+from rtpf.vector.algebra import Vector, applied, whiten
 
 Correlation: TypeAlias = Mapping[tuple[str, str], float]
 
@@ -29,21 +30,18 @@ class Noise:
                 )
         self._gaussian = np.array([isinstance(part, Gaussian) for part in self.parts], dtype=bool)
         self.gaussian: list[int] = np.flatnonzero(self._gaussian).tolist()
-        self._others = [(row, p) for row, p in enumerate(self.parts) if not self._gaussian[row]]
-        self._moments = np.array([part.moments for part in self.parts]).reshape(-1, 2)
-        self.mean, self.std = self._moments.T.copy()
+        self.mean, self.std = (
+            np.array([part.moments for part in self.parts]).reshape(-1, 2).T.copy()
+        )
         self.correlation = self._correlation_matrix(correlation or {}, owner)
         self.cov = self.correlation * np.outer(self.std, self.std)
         self.correlated = [
             row for row, others in enumerate(self.correlation) if np.count_nonzero(others) > 1
         ]
-        joint = np.isin(range(len(self.names)), self.correlated)
-        self._offsets, scales = np.where(joint, self.mean, 0.0), np.where(joint, self.std, 1.0)
         try:
-            self._mixing = scales[:, None] * np.linalg.cholesky(self.correlation)
+            self.root = self.std[:, None] * np.linalg.cholesky(self.correlation)
         except np.linalg.LinAlgError:
             raise ModelError(f"{owner}: the correlations are not positive definite") from None
-        self._moments[self.correlated] = 0.0, 1.0
 
     def _correlation_matrix(self, pairs: Correlation, owner: str) -> Floats:
         matrix = np.eye(len(self.names))
@@ -60,26 +58,36 @@ class Noise:
 
     def draw(self, out: Floats, seed: int, step: int, stream: int, start: int) -> None:
         """Fill `out`, (names, particles), for the particles numbered from `start`."""
-        random.fill(out, self._gaussian, self._moments, seed, step, stream, start)
-        for row, part in self._others:
-            out[row] = part.from_uniform(out[row])
-        if self.correlated:
-            affine.mix(self._mixing, self._offsets, out)
+        random.fill(out, seed, step, stream, start)
+        others = [row for row in range(len(out)) if row not in self.gaussian]
+        normals = list(normal(out[self.gaussian]))
+        for row, values in enumerate(self._from(normals, list(out[others]), ())):
+            out[row] = values
 
-    def log_density(self, values: Floats) -> Floats:
-        """The joint log-density of each column."""
-        logs = np.zeros(values.shape[1])
+    def sketched(self, sketch: Any, held: Sequence[int] = ()) -> Vector:
+        """A draw for a `Sketch`, with some Gaussians, and all that go with them, at their means."""
+        normals = sketch.normals(len(self.gaussian) - len(held))
+        if sketch.quiet:
+            return list(self.mean.tolist())
+        return self._from(normals, sketch.uniforms(len(self.names) - len(self.gaussian)), held)
+
+    def _from(self, normals: Vector, uniforms: Vector, held: Sequence[int]) -> Vector:
+        drawn, shares = [row for row in self.gaussian if row not in held], iter(uniforms)
+        values = applied(self.root[:, drawn].tolist(), normals, self.mean.tolist())
         for row, part in enumerate(self.parts):
-            if row not in self.correlated:
-                part.add_log_density(values[row], logs)
-        self.add_joint_log_density(self.correlated, values[self.correlated], logs)
-        return logs
+            if row not in self.gaussian:
+                values[row] = part.from_uniform(next(shares))
+        return values
 
-    def add_joint_log_density(self, rows: list[int], values: Floats, logs: Floats) -> None:
-        """For some of the Gaussians, whose `values` have a row each."""
-        if rows:
-            lower = np.linalg.cholesky(self.cov[rows][:, rows])[:, :, None].copy()
-            batched.whiten(lower, values - self.mean[rows, None], logs)
+    def log_density(self, values: Any) -> Any:
+        """The joint log-density, of a row of `values` for each name."""
+        rows, means = self.gaussian, self.mean.tolist()
+        gaps = [values[row] - means[row] for row in rows]
+        total = whiten(self.root[rows][:, rows].tolist(), gaps)[1]
+        for row, part in enumerate(self.parts):
+            if row not in rows:
+                total = total + part.log_density(values[row])
+        return total
 
 
 def parameter_priors(parameters: Mapping[str, Distribution | float] | None, owner: str) -> Noise:

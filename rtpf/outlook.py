@@ -42,7 +42,7 @@ def forecast(engine: Engine, t: float, longest: float | None) -> Estimate:
 def smoothed(engine: Engine) -> Estimate | None:
     """Past particles, weighted by their present descendants (Kitagawa 1996)."""
     cloud = engine.belief.cloud
-    if cloud is None or cloud.parents is None:
+    if cloud is None or not cloud.lineage:
         return None
     back = engine.lag + (not cloud.readings)
     if len(generations := cloud.past[-back:]) < back:
@@ -50,7 +50,7 @@ def smoothed(engine: Engine) -> Estimate | None:
     ancestors = cloud.parents[: cloud.n]
     for generation in reversed(generations[1:]):
         ancestors = generation.parents[ancestors]
-    names, linear = engine.names, cloud.linear.rows if cloud.linear else []
+    names, linear = engine.names, cloud.linear
     rows = [row for row in range(len(names)) if row not in linear]
     particles = generations[0].particles[rows]
     # Descendants' weights are pooled, so that the effective size counts distinct ancestors.

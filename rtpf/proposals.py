@@ -13,17 +13,19 @@ from typing import Any
 import numpy as np
 
 from rtpf.arrays import Floats
-from rtpf.chunk import Chunk
-from rtpf.conditioning import Gain
+from rtpf.conditioning import Conditioned, condition
 from rtpf.derivatives import curved_outputs
 from rtpf.errors import ModelError
-from rtpf.functions import Step, UserFunction, read_only_rows
-from rtpf.kernels import batched
+from rtpf.functions import Step, UserFunction
 from rtpf.model import Model
 from rtpf.motion import Transition
-from rtpf.movers import Mover, Steer
-from rtpf.sensors import Reading, Sensor
-from rtpf.stages import Stage, sensor_maps
+from rtpf.movers import Mover, Seen
+from rtpf.routines import Sketch
+from rtpf.sensors import Sensor
+from rtpf.stages import Stage
+from rtpf.traces import Call
+from rtpf.vector.algebra import LOG_ROOT_TURN, Matrix, Vector, applied, dot, product, whiten
+from rtpf.vector.values import in_python, where
 
 SAFEGUARD = 0.1  # the share drawn as the prior proposal would, where the guidance is approximate
 
@@ -38,16 +40,13 @@ class Proposal:
     def __init__(self, mover: Mover) -> None:
         self.mover = mover
 
-    def begin(self, chunk: Chunk, reading: Reading) -> None:
-        self.mover.begin(chunk, None)
+    def move(self, sketch: Sketch, stage: Stage, call: Call, seen: Seen) -> None:
+        self.mover.move(sketch, stage, call, None)
 
-    def move(self, chunk: Chunk, step: Step, reading: Reading) -> None:
-        self.mover.move(chunk, step, None)
-
-    def foresee(self, chunk: Chunk, step: Step, reading: Reading) -> None:
-        """Add to a quiet chunk's weights how likely the reading is after `step`."""
-        self.mover.move(chunk, step, None)
-        self.mover.weigh(chunk, reading)
+    def foresee(self, sketch: Sketch, stage: Stage, call: Call, seen: Seen) -> None:
+        """Add to a quiet particle's weight how likely the reading is after the move."""
+        self.mover.move(sketch, stage, call, None)
+        self.mover.weigh(sketch, seen)
 
 
 class Auxiliary(Proposal):
@@ -64,50 +63,43 @@ class Linearised(Proposal):
     def __init__(self, mover: Mover) -> None:
         super().__init__(mover)
         model = mover.model
-        self._maps = sensor_maps(model)
         if not model.motion.noise.gaussian:
             raise self._unfit("the motion has no Gaussian noise to guide")
-        if not self._maps:
+        if not any(isinstance(sensor, Sensor) for sensor in model.sensors.values()):
             raise self._unfit("no sensor has an expected reading; a Likelihood gives none")
         self._exact_at_first = False
 
     def _unfit(self, why: str) -> ModelError:
         return ModelError(f"the {self.name} proposal does not fit this model: {why}")
 
-    def begin(self, chunk: Chunk, reading: Reading) -> None:
-        self.mover.begin(chunk, self._steer(reading, self._exact_at_first))
+    def move(self, sketch: Sketch, stage: Stage, call: Call, seen: Seen) -> None:
+        exact = self._exact_at_first if stage is self.mover.prior else self.exact
+        steer = partial(_pick, sketch, seen, exact) if isinstance(seen.sensor, Sensor) else None
+        self.mover.move(sketch, stage, call, steer)
 
-    def move(self, chunk: Chunk, step: Step, reading: Reading) -> None:
-        self.mover.move(chunk, step, self._steer(reading, self.exact))
 
-    def _steer(self, reading: Reading, exact: bool) -> Steer | None:
-        return partial(self._pick, reading, exact) if reading.sensor in self._maps else None
+def _posterior(seen: Seen, mean: Vector, spread: Matrix, count: int) -> Conditioned:
+    expected, slopes = seen.call.jacobian(mean, range(len(mean)))
+    return condition(
+        seen, expected, product(slopes, spread), np.eye(count, len(spread[0])).tolist()
+    )
 
-    def _posterior(
-        self, reading: Reading, mean: Floats, spread: Floats, count: int, log_likelihoods: Floats
-    ) -> tuple[Floats, Floats]:
-        sensor = reading.sensor
-        assert isinstance(sensor, Sensor)
-        expected, slopes = self._maps[sensor].jacobian(mean, reading.step, range(len(mean)))
-        seen = batched.product(slopes[reading.present], spread)
-        gain = Gain(sensor, reading, seen, np.eye(count, spread.shape[1])[:, :, None])
-        return gain.correction(expected, log_likelihoods), gain.root
 
-    def _pick(
-        self, reading: Reading, exact: bool, chunk: Chunk, mean: Floats, spread: Floats, count: int
-    ) -> Floats:
-        centre, root = self._posterior(reading, mean, spread, count, np.zeros(chunk.size))
-        centre[~np.isfinite(centre)] = 0.0
-        normals, picked = chunk.normals(count), centre.copy()
-        batched.add_applied(root, normals, picked)
-        if not exact:
-            picked = np.where(chunk.uniforms() < SAFEGUARD, normals, picked)
-        log_ratio = 0.5 * (picked * picked).sum(axis=0) + count * 0.5 * math.log(2 * math.pi)
-        batched.whiten(root, picked - centre, log_ratio)
-        if not exact:
-            log_ratio = np.logaddexp(math.log(SAFEGUARD), math.log1p(-SAFEGUARD) + log_ratio)
-        chunk.log_weights -= log_ratio
-        return picked
+def _pick(
+    sketch: Sketch, seen: Seen, exact: bool, mean: Vector, spread: Matrix, count: int
+) -> Vector:
+    centre, root, _ = _posterior(seen, mean, spread, count)
+    centre, normals = [where(np.isfinite(x), x, 0.0) for x in centre], sketch.normals(count)
+    picked = applied(root, normals, centre)
+    if not exact:
+        unguided = sketch.uniforms(1)[0] < SAFEGUARD
+        picked = [where(unguided, a, b) for a, b in zip(normals, picked, strict=True)]
+    level = whiten(root, [x - middle for x, middle in zip(picked, centre, strict=True)])[1]
+    log_ratio = level + 0.5 * dot(picked, picked) + count * LOG_ROOT_TURN
+    if not exact:
+        log_ratio = np.logaddexp(math.log(SAFEGUARD), math.log1p(-SAFEGUARD) + log_ratio)
+    sketch.log_weight -= log_ratio
+    return picked
 
 
 class Optimal(Linearised):
@@ -127,12 +119,12 @@ class Adapted(Optimal):
 
     name, looks_ahead = "adapted", True
 
-    def foresee(self, chunk: Chunk, step: Step, reading: Reading) -> None:
-        def look(chunk: Chunk, mean: Floats, spread: Floats, count: int) -> Floats:
-            self._posterior(reading, mean, spread, count, chunk.log_weights)
-            return chunk.normals(count)
+    def foresee(self, sketch: Sketch, stage: Stage, call: Call, seen: Seen) -> None:
+        def look(mean: Vector, spread: Matrix, count: int) -> Vector:
+            sketch.log_weight += _posterior(seen, mean, spread, count).log_likelihood
+            return sketch.normals(count)
 
-        self.mover.move(chunk, step, look)
+        self.mover.move(sketch, stage, call, look)
 
 
 def _inexact(model: Model, stage: Stage) -> str | None:
@@ -172,29 +164,39 @@ class Guided(Proposal):
             for name, guide in guides.items()
         }
 
-    def move(self, chunk: Chunk, step: Step, reading: Reading) -> None:
-        guide, model = self._guides.get(reading.sensor), self.mover.model
-        if guide is None:
-            return super().move(chunk, step, reading)
-        x, motion, drawn = chunk.states.named, model.motion, chunk.normals(len(self._kind._fields))
+    def move(self, sketch: Sketch, stage: Stage, call: Call, seen: Seen) -> None:
+        guide, motion = self._guides.get(seen.sensor), self.mover.model.motion
+        if guide is None or stage is self.mover.prior:
+            return super().move(sketch, stage, call, seen)
+        count, cause = len(self._kind._fields), f"{guide.label} runs in NumPy"
+        given = sketch.states + sketch.normals(count)
+        *drawn, logs = in_python(partial(self._draw, guide), given, count + 1, cause)
+        if isinstance(motion, Transition):
+            sketch.states, sketch.log_weight = drawn, sketch.log_weight - logs
+        else:
+            sketch.log_weight += motion.noise.log_density(drawn) - logs
+            sketch.states = call(sketch.states + drawn)
+
+    def _draw(
+        self, guide: UserFunction, context: Any, inputs: list[Floats], outputs: list[Floats]
+    ) -> None:
+        """The last output is the guide's log-density, less that of a `Transition`."""
+        model, (step, _, reading), (*drawn, logs) = self.mover.model, context, outputs
+        x, normals = model.state_type._make(inputs[: -len(drawn)]), inputs[-len(drawn) :]
         told = Step(step.t, step.dt, step.u, step.p, reading.step.c)
-        result = guide(x, read_only_rows(self._kind, drawn.copy()), reading.named(), told)
+        result = guide(x, self._kind._make(normals), reading.named(), told)
         try:
-            draws, logs = result
-            fit = np.isfinite(np.broadcast_to(logs, chunk.size)).all()
+            draws, logs[...] = result
+            fit = bool(np.isfinite(logs).all())
         except (TypeError, ValueError):
             fit = False
         if not fit:
             raise ModelError(f"{guide.label} must return a dict of draws and their log-density")
         guide.unpack(drawn, draws)
         guide.check_finite(drawn)
-        if isinstance(motion, Transition) and motion.log_density:
-            density = UserFunction(motion.log_density, "the transition density", ())
-            chunk.log_weights += density(model.named(drawn), x, step) - logs
-            chunk.states.array[...] = drawn
-        else:
-            chunk.log_weights += motion.noise.log_density(drawn) - logs
-            chunk.states.array[...] = model.move(chunk.states.array, drawn, step)
+        if isinstance(model.motion, Transition) and model.motion.log_density:
+            density = UserFunction(model.motion.log_density, "the transition density", ())
+            logs -= density(model.named(np.array(drawn)), x, step)
 
 
 _BY_NAME: dict[str, type[Proposal]] = {

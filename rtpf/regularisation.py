@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from rtpf.arrays import Floats
-from rtpf.cloud import EVEN, Cloud
+from rtpf.cloud import DEGENERATE, EVEN, Cloud
 from rtpf.functions import Step
 from rtpf.kernels.matrices import capped, root, scatter, whitener
 from rtpf.legs import Jitter, Legs
@@ -46,16 +46,18 @@ def renew(
     if copied < _WORN or count < rest:
         return (copied, count, rest, known), ()
 
-    summary, model = cloud.summary(whole=False), sampler.model
+    summary, model = cloud.summary(kalman=0.0), sampler.model
     mean, cov = summary[0], summary[2:]
     bandwidth = (4 / ((len(mean) + 2) * cloud.ess)) ** (2 / (len(mean) + 4))  # Silverman 1986
     wanted, share = cov * min(bandwidth, 1.0), np.ones(len(mean))
     # A kernel wider than a state's resolution would blur modes that the user wants kept apart.
     # But the fewer particles survive, the wider are the gaps between them that it has to fill.
     widest = _WIDEST * (cloud.n / cloud.ess) ** 0.5 * model.resolutions
+    if cloud.ess < DEGENERATE:  # its covariance is then a guess, which must not feed on itself
+        widest = np.where(model.prior.std > 0, np.minimum(widest, model.prior.std), widest)
     if cloud.linear:
         # Each mode has Kalman means of its own, so their kernel is held back just as much.
-        variances, rows = np.maximum(wanted.diagonal(), 1e-300), cloud.linear.rows
+        variances, rows = np.maximum(wanted.diagonal(), 1e-300), cloud.linear
         share[rows] = min(1.0, (widest**2 / variances).min())
         if share.min() < 1:
             widest[rows] = np.sqrt(variances * share)[rows]
@@ -74,7 +76,7 @@ def renew(
         known = noise, cloud.serial + min(cloud.serial, _LONGEST_REST)
     supplied = known[0] * span
     if cloud.linear:
-        supplied += cloud.linear.mean_cov(cloud.weights)
+        supplied += cloud.summary(sampled=0.0)[2:]
     if _exceeds(supplied, wanted):
         return (0.0, 0, min(8 * rest, _LONGEST_REST), known), ()
     # Sampling has moved the mean by about this much, and no noise will come to cover that up.

@@ -1,190 +1,225 @@
-"""Drawing one chunk of particles: pick ancestors, move them, weigh them."""
+"""Drawing particles: pick ancestors, move them, weigh them."""
 
 from __future__ import annotations
 
+import bisect
 import math
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
+from rtpf.ancestry import Ancestry
 from rtpf.arrays import Floats
-from rtpf.chunk import STREAMS, Chunk, Chunks
-from rtpf.cloud import EVEN, Cloud, Tilt
+from rtpf.cloud import EVEN, Cloud
+from rtpf.composer import Composer
 from rtpf.errors import ModelError
-from rtpf.functions import Step
-from rtpf.kernels import affine, batched
-from rtpf.legs import Jitter, Legs, Shift
+from rtpf.kernels.blocks import FRESH, INHERIT, LINEAGE, PICK, QUASI, SUM, TABLE, WALK
+from rtpf.legs import Legs
 from rtpf.movers import Mover
 from rtpf.proposals import SAFEGUARD, Proposal
+from rtpf.routines import Program
 from rtpf.sensors import Reading
-from rtpf.spread import Spread
+from rtpf.workspace import NOWHERE, Source, Workspace
+
+_LOAD = PICK | INHERIT
 
 
 class Sampler:
-    def __init__(self, mover: Mover, proposal: Proposal | None, seed: int) -> None:
-        self.model, self.seed = mover.model, seed
-        self._mover, self._proposal, self._chunks = mover, proposal, Chunks(mover.model)
-        self.most = self._chunks.most
+    def __init__(
+        self,
+        mover: Mover,
+        proposal: Proposal | None,
+        seed: int,
+        fuse: bool,
+        quasi: bool,
+        threads: int,
+    ) -> None:
+        self.model, self.seed, self._linear, self._proposal = (
+            mover.model,
+            seed,
+            mover.linear,
+            proposal,
+        )
+        self.workspace = Workspace(len(self.model.names), threads)
+        self.composer, self.most = Composer(mover, fuse), self.workspace.most
+        self.ancestry, self.quasi = Ancestry(self.workspace, quasi), quasi
+        self._how = SUM | QUASI * quasi
 
     def new_cloud(self, capacity: int, lineage: bool = False) -> Cloud:
-        mover, angles = self._mover, self.model.angles
-        spread = Spread(mover.linear, len(angles), capacity) if mover.linear else None
-        return Cloud(angles, capacity, spread, lineage)
+        return Cloud(self.model.angles, capacity, self._linear, lineage)
 
-    def draw_into(self, cloud: Cloud, size: int, resample: bool = False) -> None:
-        """Add `size` new particles to a cloud. Unless told to, resample only uneven weights."""
-        proposal = self._proposal if cloud.readings else None
-        if proposal and proposal.looks_ahead and cloud.origin and not cloud.n:
-            cloud.tilt = self._tilt(cloud, cloud.origin, proposal)
-        chunk = self._pick(cloud, cloud.n, size, resample, proposal)
-        self._move(chunk, cloud.legs, 0, proposal, cloud.readings)
-        self._weigh_into(chunk, cloud, cloud.readings)
+    @cached_property
+    def _spare(self) -> Cloud:
+        return self.new_cloud(self.most)
+
+    def draw_into(self, cloud: Cloud, size: int, promised: int = 0, resample: bool = False) -> None:
+        """Add `size` new particles to a cloud, which is `promised` to reach so many.
+
+        Unless told to, resample only uneven weights.
+        """
+        start, origin, spans = cloud.n, cloud.origin, cloud.spans
+        if start >= promised or not start:
+            spans.append((start, max(size, promised - start)))
+        program = cloud.program or self._plan(cloud, resample)
+        if self._linear and origin:
+            cloud.shared[0] = origin.shared[1]
+        self.workspace.run(
+            program, cloud.how, cloud.source, cloud, start, start + size, spans[-1], self.seed
+        )
+        if cloud.how & LINEAGE and origin and not origin.readings:  # not a generation
+            cloud.parents[start : cloud.n] = origin.parents[cloud.parents[start : cloud.n]]
+        if cloud.ess != cloud.ess:
+            self._blame(cloud, start)
+
+    def _plan(self, cloud: Cloud, resample: bool) -> Program:
+        """Settle how a cloud's particles are drawn."""
+        origin, proposal = cloud.origin, self._proposal if cloud.readings else None
+        how = self._how if cloud.readings else SUM
+        if origin is None:
+            cloud.how, cloud.source = how | FRESH, NOWHERE
+            cloud.program = self.composer.program(None, cloud.legs, cloud.readings, proposal)
+            return cloud.program
+        how |= PICK | LINEAGE if cloud.lineage else PICK
+        if proposal and proposal.looks_ahead and (tilt := self._tilt(cloud, origin, proposal)):
+            cloud.how, cloud.source = how | TABLE | INHERIT, tilt
+        elif origin.ess >= EVEN * origin.n and not resample:
+            cloud.how = how | INHERIT | TABLE * self.quasi | WALK * (cloud.spans[0][1] != origin.n)
+            cloud.source = self.ancestry.kept(origin, self.seed)
+        else:
+            cloud.how, cloud.source = how | TABLE, self.ancestry.resampled(origin, self.seed)
+        cloud.program = self.composer.program(origin.varied, cloud.legs, cloud.readings, proposal)
+        return cloud.program
+
+    def prepare(self, origin: Cloud) -> None:
+        """Do what drawing from a cloud would start with."""
+        even = origin.ess >= EVEN * origin.n
+        (self.ancestry.kept if even else self.ancestry.resampled)(origin, self.seed)
+
+    def warm_up(self, cloud: Cloud) -> None:
+        """Load the kernels that do not depend on the model."""
+        self.ancestry.resampled(cloud.copy(generations=1), self.seed)
+        self.workspace.warm_up(cloud.copy(generations=1))
+        self._spare.touch()
+
+    def compile(self, varied: bool, legs: Legs, readings: tuple[Reading, ...]) -> None:
+        """Have every routine ready that such a step could need."""
+        proposal, composer = self._proposal, self.composer
+        for start, some in ((varied, legs), (None, legs), (None, ())):
+            composer.program(start, some, readings, proposal)
+            composer.program(start, some, readings)
+        if proposal and proposal.looks_ahead:
+            composer.program(varied, legs, readings, proposal, quiet=True)
+        if self._linear:
+            composer.unmarginalising(varied)
 
     def fill(self, cloud: Cloud, n: int) -> None:
-        while cloud.n < n:
-            self.draw_into(cloud, min(n - cloud.n, self.most))
+        self.draw_into(cloud, n - cloud.n)
 
-    def parents(self, cloud: Cloud, start: int, size: int) -> Floats:
-        """Where some of a cloud's particles were before its last leg, (states, size)."""
-        chunk = self._pick(cloud, start, size, False, None)
-        self._move(chunk, cloud.legs[:-1], 0)
-        return chunk.states.array.copy()
+    def parents(
+        self, cloud: Cloud, spans: Sequence[tuple[int, int]], start: int, stop: int
+    ) -> Floats:
+        """Where a cloud's particles were before its last leg if it has such spans: (states, n)."""
+        origin, parts = cloud.origin, []
+        program = self.composer.program(origin.varied if origin else None, cloud.legs[:-1])
+        how, spare = cloud.how & ~(SUM | LINEAGE), self._begin_spare(origin, cloud.key)
+        for span in spans[max(bisect.bisect(spans, (start, math.inf)) - 1, 0) :]:
+            end = min(sum(span), stop)
+            for low in range(max(span[0], start), end, self.most):
+                size = min(end - low, self.most)
+                self.workspace.run(program, how, cloud.source, spare, 0, size, span, self.seed, low)
+                parts.append(spare.particles[:, :size].copy())
+        return np.hstack(parts)
 
     def reweigh_into(self, cloud: Cloud, earlier: Cloud, size: int) -> None:
-        """Add the next particles of `earlier`, which lacks only the cloud's last reading."""
-        cloud.tilt = earlier.tilt
-        self._weigh_into(self._load(earlier, cloud, cloud.n, size), cloud, cloud.readings[-1:])
+        """Start with so many particles of `earlier`, which lacks only the cloud's last reading."""
+        last = self.composer.program(earlier.varied, (), cloud.readings[-1:])
+        assert earlier.program
+        cloud.how, cloud.source, cloud.program = (
+            earlier.how,
+            earlier.source,
+            earlier.program.followed_by(last),
+        )
+        cloud.spans, cloud.shared[0] = list(earlier.spans), earlier.shared[1]
+        how, source = _LOAD | SUM | LINEAGE * cloud.lineage, earlier.as_source(earlier.order)
+        self.workspace.run(last, how, source, cloud, 0, size, (0, size), self.seed)
+        if cloud.lineage:
+            cloud.parents[:size] = earlier.parents[cloud.parents[:size]]
+        if cloud.ess != cloud.ess:
+            self._blame(cloud, 0)
 
     def extend(self, cloud: Cloud, legs: Legs) -> None:
-        """Move a cloud of one chunk on, along those of `legs` that it has not yet taken."""
-        chunk = self._load(cloud, cloud, 0, cloud.n)
-        self._move(chunk, legs, len(cloud.legs))
-        cloud.begin(cloud.serial, cloud.origin, legs, (), cloud.key)
-        self._weigh_into(chunk, cloud, ())
+        """Move a cloud on, along those of `legs` that it has not yet taken."""
+        done, cloud.legs = len(cloud.legs), legs
+        if done < len(legs):
+            program, cloud.shared[0] = (
+                self.composer.program(cloud.varied, legs[done:]),
+                cloud.shared[1],
+            )
+            self.workspace.run(
+                program, SUM, NOWHERE, cloud, 0, cloud.n, (0, cloud.n), self.seed, 0, done
+            )
+        if cloud.ess != cloud.ess:
+            self._blame(cloud, 0)
 
     def scatter(self, cloud: Cloud, state: Floats, legs: Legs, size: int) -> Floats:
         """Where copies of one state are after `legs`, (states, size)."""
-        chunk = self._chunk(cloud, 0, size)
-        chunk.states.array[...] = state[:, None]
-        if cloud.linear:
-            chunk.root = cloud.linear.take(slice(0, 1))
-        for done in range(len(legs)):
-            chunk.memo = {}  # a leg may be repeated, with another covariance each time
-            self._move(chunk, legs[: done + 1], done)
-        return chunk.states.array
+        spare = self._begin_spare(cloud, cloud.key)
+        spare.rows[:, :size], spare.particles[:, :size] = cloud.rows[:, :1], state[:, None]
+        program = self.composer.program(cloud.varied, legs)
+        self.workspace.run(program, 0, NOWHERE, spare, 0, size, (0, size), self.seed)
+        return spare.particles[:, :size].copy()
 
     def points(self, cloud: Cloud) -> Floats:
         """A small cloud's particles, with marginalised states drawn rather than at their means."""
-        states = cloud.particles[:, : cloud.n]
-        if cloud.linear:
-            states, rows = states.copy(), cloud.linear.rows
-            chunk, linear = self._chunk(cloud, 0, cloud.n), states[rows]
-            chunk.stream = -STREAMS
-            batched.add_applied(cloud.linear.take(slice(cloud.n)), chunk.normals(len(rows)), linear)
-            states[rows] = linear
-        return states
+        if not self._linear:
+            return cloud.particles[:, : cloud.n]
+        spare, program = (
+            self._begin_spare(cloud, cloud.key),
+            self.composer.unmarginalising(cloud.varied),
+        )
+        self.workspace.run(
+            program,
+            _LOAD,
+            cloud.as_source(cloud.order),
+            spare,
+            0,
+            cloud.n,
+            (0, cloud.n),
+            self.seed,
+            0,
+            -1,
+        )
+        return spare.particles[:, : cloud.n].copy()
 
-    def _chunk(self, cloud: Cloud, start: int, size: int) -> Chunk:
-        chunk = self._chunks[size]
-        chunk.seed, chunk.key, chunk.start = self.seed, cloud.key, start
-        chunk.memo, chunk.quiet = cloud.memo, False
-        return chunk
+    def _begin_spare(self, origin: Cloud | None, key: int) -> Cloud:
+        spare = self._spare
+        spare.key, spare.shared[0] = key, origin.shared[1] if origin else 0.0
+        return spare
 
-    def _pick(
-        self, cloud: Cloud, start: int, size: int, resample: bool, proposal: Proposal | None
-    ) -> Chunk:
-        chunk, origin = self._chunk(cloud, start, size), cloud.origin
-        if origin:
-            keep = not (resample or cloud.tilt) and origin.ess >= EVEN * origin.n
-            origin.pick(
-                keep,
-                cloud.tilt,
-                (self.seed, cloud.key, start),
-                chunk.ancestors,
-                chunk.states.array,
-                chunk.log_weights,
-            )
-            if origin.linear:
-                chunk.root = origin.linear.take(chunk.ancestors)
-            if origin.parents is not None and not origin.readings:
-                chunk.ancestors[...] = origin.parents[chunk.ancestors]  # not a generation
-            return chunk
-        chunk.stream = 0
-        chunk.log_weights.fill(0.0)
-        if proposal and not cloud.legs:
-            proposal.begin(chunk, cloud.readings[0])
-        else:
-            self._mover.begin(chunk, None)
-        return chunk
-
-    def _load(self, source: Cloud, cloud: Cloud, start: int, size: int) -> Chunk:
-        chunk, part = self._chunk(cloud, start, size), slice(start, start + size)
-        chunk.states.array[...] = source.particles[:, part]
-        chunk.log_weights[...] = source.log_weights[part]
-        if source.parents is not None:
-            chunk.ancestors[...] = source.parents[part]
-        if source.linear:
-            chunk.root = source.linear.take(part)
-        return chunk
-
-    def _move(
-        self,
-        chunk: Chunk,
-        legs: Legs,
-        first: int,
-        proposal: Proposal | None = None,
-        readings: tuple[Reading, ...] = (),
-    ) -> None:
-        chunk.stream = first * STREAMS
-        for leg in legs[first:]:
-            chunk.stream += STREAMS
-            if not isinstance(leg, Step):
-                self._nudge(chunk, leg)
-            elif proposal and leg is legs[-1]:
-                proposal.move(chunk, leg, readings[0])
-            else:
-                self._mover.move(chunk, leg, None)
-
-    def _nudge(self, chunk: Chunk, leg: Jitter | Shift) -> None:
-        states, spare = chunk.states.array, chunk.spare.array
-        if isinstance(leg, Jitter):
-            affine.deviations(states, leg.centre, self.model.angles, spare)
-            batched.add_applied(leg.pull[:, :, None], spare, states)
-            batched.add_applied(leg.spread[:, :, None], chunk.normals(len(states)), states)
-        else:
-            states += leg.offset[:, None]
-
-    def _tilt(self, cloud: Cloud, origin: Cloud, proposal: Proposal) -> Tilt | None:
+    def _tilt(self, cloud: Cloud, origin: Cloud, proposal: Proposal) -> Source | None:
         """The ancestors' chances when each is judged by where it would go without noise."""
-        *legs, last = cloud.legs
-        assert isinstance(last, Step)
-        logs = np.empty(origin.n)
+        program = self.composer.program(origin.varied, cloud.legs, cloud.readings, proposal, True)
+        logs, source = np.empty(origin.n), origin.as_source(origin.order)
         for start in range(0, origin.n, self.most):
-            chunk = self._load(origin, cloud, start, min(origin.n - start, self.most))
-            chunk.quiet = True
-            self._move(chunk, tuple(legs), 0)
-            chunk.stream += STREAMS
-            proposal.foresee(chunk, last, cloud.readings[0])
-            logs[start : start + chunk.size] = chunk.log_weights
+            spare, size = self._begin_spare(origin, cloud.key), min(origin.n - start, self.most)
+            self.workspace.run(
+                program, _LOAD, source, spare, 0, size, (0, origin.n), self.seed, start
+            )
+            logs[start : start + size] = spare.log_weights[:size]
         logs[np.isnan(logs)] = -math.inf
         if not math.isfinite(peak := logs.max()):
             return None
         foreseen, weights = np.exp(logs - peak), origin.weights()
-        share = 0.0 if proposal.exact and not legs else SAFEGUARD
-        return Tilt(origin, (1 - share) / foreseen.sum() * foreseen + share * weights, self.seed)
+        share = 0.0 if proposal.exact and len(cloud.legs) == 1 else SAFEGUARD
+        chances = (1 - share) / foreseen.sum() * foreseen + share * weights
+        return self.ancestry.tilted(origin, chances, self.seed)
 
-    def _weigh_into(self, chunk: Chunk, cloud: Cloud, readings: tuple[Reading, ...]) -> None:
-        for reading in readings:
-            self._mover.weigh(chunk, reading)
-        start, states, log_weights = cloud.n, chunk.states.array, chunk.log_weights
-        cloud.append(states, log_weights)
-        if cloud.linear:
-            cloud.linear.put(start, cloud.n, chunk.root)
-        if cloud.parents is not None:
-            cloud.parents[start : cloud.n] = chunk.ancestors
-        if cloud.ess != cloud.ess:
-            if not cloud.linear:
-                self.model.transition.check_finite(states)
-            if np.all(log_weights < np.inf):
-                raise ModelError(f"{self.model.transition.label} returns states too large to sum")
-            labels = " or ".join(reading.sensor.function.label for reading in readings)
-            raise ModelError(f"{labels} gives a NaN or infinite likelihood for some particles")
+    def _blame(self, cloud: Cloud, start: int) -> None:
+        transition = self.model.transition
+        if not self._linear:
+            transition.check_finite(cloud.particles[:, start : cloud.n])
+        if np.all(cloud.log_weights[start : cloud.n] < np.inf):
+            raise ModelError(f"{transition.label} returns states too large to sum")
+        labels = " or ".join(reading.sensor.function.label for reading in cloud.readings)
+        raise ModelError(f"{labels} gives a NaN or infinite likelihood for some particles")

@@ -1,20 +1,21 @@
 """What sensors read, and the weight that a reading gives each particle."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from rtpf.arrays import Floats
-from rtpf.distributions import Distribution, Gaussian
+from rtpf.distributions import Distribution
 from rtpf.errors import ModelError, Refused
 from rtpf.fields import LARGEST, Fields, optional, required
 from rtpf.functions import Step, UserFunction, record
-from rtpf.kernels.densities import add_gaussian, to_residuals
 from rtpf.noise import Correlation, Noise, parameter_priors
+from rtpf.vector.algebra import LOG_ROOT_TURN, Matrix, Vector, triangularise, whiten, wrap
+from rtpf.vector.values import where
 
 
 class Reading:
@@ -46,6 +47,7 @@ class BaseSensor(ABC):
     """Channels, context and parameters: what both kinds of sensor have."""
 
     function: UserFunction
+    angles: list[bool]
 
     def __init__(
         self,
@@ -69,7 +71,7 @@ class BaseSensor(ABC):
         self.parameter_type = record("parameters", self.prior.names)
         self.nominal = self.parameter_type._make(self.prior.mean.tolist())
 
-    @cached_property
+    @functools.cached_property
     def reading_type(self) -> Any:
         return record("channels", self.channels)
 
@@ -99,9 +101,13 @@ class BaseSensor(ABC):
             raise Refused("out_of_range", f"{name!r} must be positive, not {std}")
         return 1.0 if std is None else std / self._levels[name]
 
+    def told(self, reading: Reading) -> Any:
+        """The function's last argument."""
+        return reading.step
+
     @abstractmethod
-    def weigh(self, reading: Reading, x: Any, rows: Sequence[Floats], log_weights: Floats) -> None:
-        """Add each particle's log-likelihood to `log_weights`. `rows` are scratch."""
+    def log_likelihood(self, results: Vector, values: Vector, stretch: Vector) -> Any:
+        """Of a reading, given the function's results: for arrays, or within a kernel."""
 
 
 class Sensor(BaseSensor):
@@ -130,18 +136,13 @@ class Sensor(BaseSensor):
             raise ModelError(f"the angles {sorted(unknown)} are not among {list(self.channels)}")
         self.angles = [name in angles for name in self.channels]
         for name, part in noise.items():
-            if not np.all(part.log_density(np.array([part.moments[0]])) < math.inf):
+            if not (part.moments[1] and part.log_density(np.array(part.moments[:1])) < math.inf):
                 raise ModelError(f"the noise on {name!r} needs a positive spread")
         self._centres: list[float] = self.noise.mean.tolist()
         for name, std in zip(self.channels, self.noise.std.tolist(), strict=True):
             if f"{name}_std" not in self.fields:
                 self._levels[f"{name}_std"] = std
         self.fields += tuple(self._levels)
-        # Independent Gaussian channels are the usual case, and take one kernel instead of two.
-        self._plain_stds = [
-            part.std if isinstance(part, Gaussian) and row not in self.noise.correlated else 0.0
-            for row, part in enumerate(self.noise.parts)
-        ]
 
     def noise_cov(self, reading: Reading) -> Floats:
         """The noise covariance of the channels that the reading has."""
@@ -149,23 +150,36 @@ class Sensor(BaseSensor):
         cov = self.noise.cov * stretch * stretch[:, None]
         return np.asarray(cov[reading.present][:, reading.present])
 
-    def weigh(self, reading: Reading, x: Any, rows: Sequence[Floats], log_weights: Floats) -> None:
-        self.function.into(rows, x, reading.step)
-        noise = self.noise
-        for row in reading.present:
-            value, stretch = reading.values[row], reading.stretch[row]
-            angle, centre, std = self.angles[row], self._centres[row], self._plain_stds[row]
-            if std:
-                add_gaussian(rows[row], log_weights, value - centre, std * stretch, angle)
-                continue
-            to_residuals(rows[row], value, angle, centre, 1 / stretch)
-            if stretch != 1.0:
-                log_weights -= math.log(stretch)
-            if row not in noise.correlated:
-                noise.parts[row].add_log_density(rows[row], log_weights)
-        if noise.correlated:
-            joint = [row for row in reading.present if row in noise.correlated]
-            noise.add_joint_log_density(joint, np.array([rows[row] for row in joint]), log_weights)
+    def log_likelihood(self, results: Vector, values: Vector, stretch: Vector) -> Any:
+        rows = self.noise.gaussian
+        lower = triangularise(self.noise_spread(rows, values, stretch))
+        total = self.whitened(rows, lower, results, values)[1]
+        for row, part in enumerate(self.noise.parts):
+            if row not in rows:
+                gap = self._residual(row, results, values) * (1.0 / stretch[row])
+                level = part.log_density(self._centres[row] + gap) - np.log(stretch[row])
+                total = total + where(np.isnan(values[row]), 0.0, level)
+        return total
+
+    def _residual(self, row: int, expected: Vector, values: Vector) -> Any:
+        gap = (values[row] - self._centres[row]) - expected[row]
+        return where(np.isnan(values[row]), 0.0, wrap(gap) if self.angles[row] else gap)
+
+    def noise_spread(self, rows: list[int], values: Vector, stretch: Vector) -> Matrix:
+        """A square root of some channels' noise covariance. A missing one gets a unit noise."""
+        root, spread = self.noise.root.tolist(), []
+        for row in rows:
+            missing = np.isnan(values[row])
+            own = [x and where(missing, 0.0, x * stretch[row]) for x in root[row]]
+            spread.append(own + [where(missing, 1.0, 0.0) if row == x else 0.0 for x in rows])
+        return spread
+
+    def whitened(
+        self, rows: list[int], lower: Matrix, expected: Vector, values: Vector
+    ) -> tuple[Vector, Any]:
+        """Some channels' residuals over the root of their covariance, and their log-density."""
+        unseen = sum(where(np.isnan(values[row]), LOG_ROOT_TURN, 0.0) for row in rows)
+        return whiten(lower, [self._residual(row, expected, values) for row in rows], unseen)
 
 
 class Likelihood(BaseSensor):
@@ -185,14 +199,20 @@ class Likelihood(BaseSensor):
         super().__init__(channels, context, parameters)
         if self.prior.std.any():
             raise ModelError("a Likelihood's parameters must be numbers; only a Sensor calibrates")
-        self.function = UserFunction(function, "the likelihood", ())
+        UserFunction(function, "the likelihood", ())  # checks it
 
-    def weigh(self, reading: Reading, x: Any, rows: Sequence[Floats], log_weights: Floats) -> None:
-        result = self.function(x, reading.named(), reading.step)
-        try:
-            log_weights += result
-        except (TypeError, ValueError):
-            raise ModelError(f"{self.function.label} must return one number a particle") from None
+        @functools.wraps(function)
+        def weigh(x: Any, reading: Reading) -> Any:
+            return {"log-likelihood": function(x, reading.named(), reading.step)}
+
+        self.function = UserFunction(weigh, "the likelihood", ["log-likelihood"])
+        self.angles = [False]
+
+    def told(self, reading: Reading) -> Any:
+        return reading
+
+    def log_likelihood(self, results: Vector, values: Vector, stretch: Vector) -> Any:
+        return results[0]
 
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:

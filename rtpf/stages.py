@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from rtpf.arrays import Floats
 from rtpf.derivatives import Differentiable, curved_outputs
 from rtpf.functions import Step, UserFunction
 from rtpf.kernels.matrices import root
 from rtpf.model import Model
 from rtpf.noise import Noise
-from rtpf.sensors import Sensor
 
 
 class Stage:
@@ -46,9 +44,10 @@ class Stage:
         """Where some of the noises are in the stack."""
         return [self.states + row for row in noises]
 
-    def root(self, noises: Sequence[int]) -> Floats:
-        """A square root of some noises' covariance, shared by all particles."""
-        return root(np.ascontiguousarray(self.noise.cov[np.ix_(noises, noises)]))[:, :, None].copy()
+    def root(self, noises: Sequence[int]) -> list[list[float]]:
+        """A square root of some noises' covariance."""
+        lower: list[list[float]] = root(self.noise.cov[np.ix_(noises, noises)].copy()).tolist()
+        return lower
 
     def curved(self, rows: Sequence[int]) -> list[int]:
         """The new states that are not affine in some rows of the stack."""
@@ -58,9 +57,8 @@ class Stage:
 
 
 def sensor_maps(model: Model) -> dict[Any, Differentiable]:
-    """For each sensor that has an expected reading, the map from states to it."""
+    """For each sensor, the map from states to its function's results."""
     return {
         sensor: Differentiable(sensor.function, (model.state_type,), model.prior.std, sensor.angles)
         for sensor in model.sensors.values()
-        if isinstance(sensor, Sensor)
     }

@@ -6,12 +6,13 @@ operation without a rule here raises, and the caller falls back on differences.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from rtpf.vector.functions import DERIVED
 
 # For each operand, the derivative as a function of the result and the operands.
 _RULES: dict[Any, tuple[Callable[..., Any], ...]] = {
@@ -21,29 +22,22 @@ _RULES: dict[Any, tuple[Callable[..., Any], ...]] = {
     np.divide: (lambda y, a, b: 1 / b, lambda y, a, b: -y / b),
     np.power: (lambda y, a, b: b * a ** (b - 1.0), lambda y, a, b: y * np.log(a)),
     np.remainder: (lambda y, a, b: 1.0, lambda y, a, b: -np.floor(a / b)),
-    np.hypot: (lambda y, a, b: a / y, lambda y, a, b: b / y),
     np.arctan2: (lambda y, a, b: b / (a * a + b * b), lambda y, a, b: -a / (a * a + b * b)),
-    np.maximum: (lambda y, a, b: 1.0 * (a >= b), lambda y, a, b: 1.0 * (a < b)),
-    np.minimum: (lambda y, a, b: 1.0 * (a <= b), lambda y, a, b: 1.0 * (a > b)),
+    np.copysign: (lambda y, a, b: np.sign(a) * np.sign(y), lambda y, a, b: 0.0),
     np.negative: (lambda y, a: -1.0,),
-    np.positive: (lambda y, a: 1.0,),
     np.absolute: (lambda y, a: np.sign(a),),
-    np.square: (lambda y, a: 2 * a,),
     np.sqrt: (lambda y, a: 0.5 / y,),
     np.exp: (lambda y, a: y,),
+    np.expm1: (lambda y, a: y + 1.0,),
     np.log: (lambda y, a: 1 / a,),
-    np.log10: (lambda y, a: 1 / (a * math.log(10)),),
+    np.log1p: (lambda y, a: 1 / (1.0 + a),),
     np.sin: (lambda y, a: np.cos(a),),
     np.cos: (lambda y, a: -np.sin(a),),
-    np.tan: (lambda y, a: 1 + y * y,),
     np.tanh: (lambda y, a: 1 - y * y,),
-    np.arcsin: (lambda y, a: (1 - a * a) ** -0.5,),
-    np.arccos: (lambda y, a: -((1 - a * a) ** -0.5),),
-    np.arctan: (lambda y, a: 1 / (1 + a * a),),
-    np.radians: (lambda y, a: math.pi / 180,),
-    np.degrees: (lambda y, a: 180 / math.pi,),
 }
-_FLAT = {np.less, np.less_equal, np.greater, np.greater_equal, np.sign, np.floor, np.ceil, np.rint}
+_FLAT: set[Any] = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
+_FLAT |= {np.sign, np.floor, np.ceil, np.rint, np.trunc, np.logical_and, np.logical_or}
+_FLAT |= {np.logical_not, np.logical_xor}
 
 
 class Traced(NDArrayOperatorsMixin):
@@ -55,8 +49,10 @@ class Traced(NDArrayOperatorsMixin):
         self.value, self.partials = value, partials
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
-        if method != "__call__" or options or not (ufunc in _RULES or ufunc in _FLAT):
+        if method != "__call__" or options:
             return NotImplemented
+        if not (ufunc in _RULES or ufunc in _FLAT):
+            return DERIVED[ufunc](*operands) if ufunc in DERIVED else NotImplemented
         values = [untraced(operand) for operand in operands]
         result = ufunc(*values)
         if ufunc in _FLAT:
@@ -74,6 +70,7 @@ class Traced(NDArrayOperatorsMixin):
             return NotImplemented
         # Chosen, not multiplied by zero: the branch not taken may well be NaN.
         yes, no = (getattr(branch, "partials", {}) for branch in (second, third))
+        first = untraced(first)
         partials = {key: np.where(first, yes.get(key, 0.0), no.get(key, 0.0)) for key in yes | no}
         return Traced(np.where(first, untraced(second), untraced(third)), partials)
 

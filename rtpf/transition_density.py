@@ -73,11 +73,10 @@ class NoiseDensity:
         total = np.zeros(z.shape[1])
         for part, row in zip(self._parts, np.ascontiguousarray(z), strict=True):
             if isinstance(part, Gaussian):
-                _STANDARD.add_log_density(row, total)
+                total += _STANDARD.log_density(row)
             else:
                 mean, std = part.moments
-                part.add_log_density(mean + std * row, total)
-                total += math.log(std)
+                total += part.log_density(mean + std * row) + math.log(std)
         return total
 
 

@@ -81,11 +81,8 @@ def _try_sensor(
         expected = model.expect(sensor, states, reading.step)
         sensor.function.check_finite(expected)
         _check_alone(sensor.function, expected, model.expect(sensor, states[:, 1:4], reading.step))
-    else:
-        log_weights = np.zeros(_PARTICLES)
-        sensor.weigh(reading, model.named(states), [], log_weights)
-        if not np.all(log_weights < np.inf):
-            raise ModelError(f"{sensor.function.label} returns NaN or +inf")
+    elif not np.all(model.log_likelihood(reading, states) < np.inf):
+        raise ModelError(f"{sensor.function.label} returns NaN or +inf")
     return reading
 
 

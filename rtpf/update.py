@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from rtpf.arrays import Floats
 from rtpf.belief import Belief
 from rtpf.cloud import EVEN, Cloud
@@ -47,6 +45,7 @@ class Update:
         self._deadline: float | None = None
         self.checked, self._needed, self._sensor = 0, math.inf, ""
         self._far_out = self._fused = False
+        self._promised = 0
         self._asked = 0, -math.inf  # n and the log-likelihood when the rule could last stop
 
     def read(self, name: str, sensor: BaseSensor, fields: Fields, deadline: float | None) -> None:
@@ -90,11 +89,20 @@ class Update:
 
     def parents(self, start: int, stop: int) -> Floats:
         """Where particles `start` to `stop` were before `cloud.legs[-1]`, (states, particles)."""
-        sampler = self._engine.sampler
-        firsts = range(start, stop, sampler.most)
-        return np.hstack(
-            [sampler.parents(self.cloud, i, min(stop - i, sampler.most)) for i in firsts]
-        )
+        return self._engine.sampler.parents(self.cloud, self.cloud.spans, start, stop)
+
+    def some_parents(self, count: int) -> Floats:
+        """Like `parents`, for a fair sample of the ancestors."""
+        return self._engine.sampler.parents(self.cloud, [(0, count)], 0, count)
+
+    def complete(self) -> Estimate:
+        """Draw every chunk, and finish."""
+        if self._deadline is None and not self.stop and not self._earlier:
+            # Then the chunks up to here are one sample, and their sizes change nothing.
+            self._promised = min(self._engine.rule.least, self._ceiling)
+        while self.draw():
+            pass
+        return self.finish()
 
     def draw(self) -> bool:
         """Draw one chunk. Returns whether the update wants another."""
@@ -104,10 +112,10 @@ class Update:
         if engine.ticket != self._ticket:
             raise RuntimeError(_OVER)
         start = cloud.n
-        reused = earlier if earlier and start < earlier.n else None
+        reused = None if start else earlier
         size = (reused.n if reused else self._goal) - start
-        if size > engine.sampler.most:
-            size = engine.sampler.most
+        if start < self._promised < start + size:
+            size = self._promised - start
         if self._deadline is not None:
             stages = 1 if reused else len(cloud.legs) + len(cloud.readings)
             size = engine.pacer.fit(size, stages, not start)
@@ -115,10 +123,12 @@ class Update:
                 self.stop = "deadline"
                 return False
 
-        if reused:
-            engine.sampler.reweigh_into(cloud, reused, size)
+        if not reused:
+            engine.sampler.draw_into(cloud, size, self._promised)
         else:
-            engine.sampler.draw_into(cloud, size)
+            engine.sampler.reweigh_into(cloud, reused, size)
+            if size < reused.n:  # a second helping of the same particles would be copies
+                self.stop = "deadline"
         self._log_likelihood = cloud.log_mean - (earlier.log_mean if earlier else 0.0)
         if cloud.n >= self._goal:
             self._ask_rule()
@@ -150,7 +160,13 @@ class Update:
             self.stop = "quality"
             # Sampling tends to stop just after a heavy particle, which inflates the likelihood.
             # A last chunk that is most of the sample was sized beforehand, and has no such luck.
-            if 2 * asked >= n and needed > engine.rule.least and before > -math.inf:
+            # Nor have quasi-random chunks, which make up for one another.
+            if (
+                2 * asked >= n
+                and needed > engine.rule.least
+                and before > -math.inf
+                and not engine.sampler.quasi
+            ):
                 self._log_likelihood = before
         elif n >= self._ceiling:
             self.stop = "max"

@@ -9,23 +9,23 @@ import numpy as np
 from rtpf.engine import Engine
 from rtpf.errors import ModelError
 from rtpf.kernels.matrices import capped, root, scatter, whitener
-from rtpf.legs import Jitter
+from rtpf.legs import Jitter, Shift
 from rtpf.update import Update
 
 
 def warm_up(engine: Engine) -> None:
     """Leaves the engine in a made-up state."""
-    model, t = engine.model, engine.belief.timeline.t
+    model, sampler, t = engine.model, engine.sampler, engine.belief.timeline.t
     for cloud in engine.clouds:
         cloud.touch()
-    zeros = np.zeros((len(model.names),) * 2)
-    sample, size = engine.predictor.sample(None, ()), 64
-    sample.summary()
-    probes = engine.sampler.scatter(sample, zeros[0], (Jitter(zeros[0], zeros, zeros),), size)
-    whitener(root(capped(scatter(probes, model.angles), model.resolutions)))
-    for keep in (False, True):
-        sample.pick(keep, None, (0, 0, 0), np.zeros(size, np.uint32), probes, np.zeros(size))
-    for name, sensor in list(model.sensors.items()) * 2:
+    sample, zeros = engine.predictor.sample(None, ()), np.zeros((len(model.names),) * 2)
+    sampler.warm_up(sample)
+    whitener(root(capped(scatter(sampler.points(sample).copy(), model.angles), model.resolutions)))
+    # Both kinds of sums, as a cloud's covariances may come apart later.
+    for varied in (bool(sample.linear), False):
+        engine.sampler.new_cloud(1).vary(varied)
+    nudges = Jitter(zeros[0], zeros, zeros), Shift(zeros[0])
+    for name, sensor in list(model.sensors.items()) * 3:
         t += model.motion.period or 0.1
         # A function may well refuse made-up context; the real messages will tell.
         with contextlib.suppress(ModelError), np.errstate(all="ignore"):
@@ -34,5 +34,7 @@ def warm_up(engine: Engine) -> None:
             update.read(name, sensor, fields, 60.0)
             update.draw()
             engine.rule.needed(update)
+            for varied in {False, bool(sample.linear)}:
+                sampler.compile(varied, (*nudges, model.trial.step), update.cloud.readings)
             update.finish()
             update.innovation()

@@ -26,8 +26,8 @@ def test_density_and_quantile_match_scipy(ours, exact):
     np.testing.assert_allclose(ours.from_uniform(u), exact.ppf(u), rtol=1e-6, atol=1e-8)
     if np.isfinite(exact.std()):
         np.testing.assert_allclose(ours.moments, (exact.mean(), exact.std()), rtol=1e-3)
-    assert np.isnan(ours.log_density([np.nan])[0])
-    assert ours.log_density([np.inf, -np.inf]).tolist() == [-np.inf] * 2
+    assert np.isnan(ours.log_density(np.array([np.nan]))[0])
+    assert ours.log_density(np.array([np.inf, -np.inf])).tolist() == [-np.inf] * 2
 
 
 def test_mixture():

@@ -232,7 +232,7 @@ def costly(clock):
 @pytest.mark.parametrize("deadline", [0.001, 0.005, 0.02])
 def test_the_deadline_is_met_and_mostly_used(rule, deadline):
     clock = Ticks()
-    pf = ParticleFilter(costly(clock), rule, seed=1, clock=clock, regularise=False)
+    pf = ParticleFilter(costly(clock), rule, seed=1, clock=clock, regularise=False, fuse=False)
     for t, y in enumerate([0, 0, 500, 0]):
         estimate = pf.update("s", y=y, t=t, deadline=deadline)
         assert estimate.stop == ("predict" if y else "deadline")
@@ -261,9 +261,14 @@ from numba.core.dispatcher import Dispatcher
 from rtpf_launch import assembly
 from rtpf_launch.rig import load_rig
 
+import rtpf.vector.machine as machine
+
+compiled, assemble = [], machine.assemble
+machine.assemble = lambda loops: compiled.append(0) or assemble(loops)
+
 def loaded():
     kernels = [each for each in gc.get_objects() if isinstance(each, Dispatcher)]
-    return {(each.__name__, str(types)) for each in kernels for types in each.signatures}
+    return {len(compiled), *((k.__name__, str(types)) for k in kernels for types in k.signatures)}
 
 rig = load_rig(sys.argv[1], ["seed=1", "filter.n_max=5000"])
 model = assembly.build_model(rig)

@@ -5,45 +5,47 @@ from hypothesis import strategies as st
 from scipy import special, stats
 from scipy.interpolate import RegularGridInterpolator
 
-from rtpf import Grid
+from rtpf import Gaussian, Grid
+from rtpf.ancestry import Ancestry
 from rtpf.cloud import Cloud
-from rtpf.kernels import elementary, random, resampling
+from rtpf.distributions import normal
+from rtpf.kernels import resampling
+from rtpf.kernels.blocks import PICK, TABLE
+from rtpf.noise import Noise
+from rtpf.routines import Program
+from rtpf.vector.elementwise import Elementwise
+from rtpf.workspace import Workspace
 
-rng = np.random.default_rng(0)
+rng, WORKSPACE = np.random.default_rng(0), Workspace(1)
 
 
-def mapped(function, values):
-    return np.array([function(x) for x in np.array(values, float)])
+def mapped(function, *arrays):
+    return Elementwise(function, len(arrays))(arrays)
 
 
 def test_exp_and_log_are_within_a_few_ulps():
     x = rng.uniform(-708, 709, 50_000)
-    np.testing.assert_array_max_ulp(mapped(elementary.exp, x), np.exp(x), 3)
+    np.testing.assert_array_max_ulp(mapped(np.exp, x), np.exp(x), 3)
     x = np.concatenate([np.exp(x[x > -707]), 1 + rng.normal(0, 1e-3, 1000)])
-    np.testing.assert_array_max_ulp(mapped(elementary.log, x), np.log(x), 3)
+    np.testing.assert_array_max_ulp(mapped(np.log, x), np.log(x), 3)
 
 
 def test_exp_and_log_at_their_ends():
     inf, nan = np.inf, np.nan
-    np.testing.assert_equal(mapped(elementary.exp, [-inf, -1e9, 0, 1e9, nan]), [0, 0, 1, inf, nan])
-    np.testing.assert_equal(mapped(elementary.log, [0, 1, inf, nan]), [-inf, 0, inf, nan])
-
-
-def test_sine_and_versine():
-    x = np.concatenate([rng.uniform(-10, 10, 1000), rng.normal(0, 1e-6, 100)])
-    sine, versine = mapped(elementary.sine_and_versine, x).T
-    np.testing.assert_allclose(sine, np.sin(x), atol=2e-15)
-    np.testing.assert_allclose(versine, 2 * np.sin(x / 2) ** 2, rtol=1e-11)
+    np.testing.assert_equal(mapped(np.exp, [-inf, -1e9, 0, 1e9, nan]), [0, 0, 1, inf, nan])
+    np.testing.assert_equal(mapped(np.log, [0, 1, inf, nan]), [-inf, 0, inf, nan])
 
 
 def test_normal_quantile_out_to_the_last_uniform():
     u = np.concatenate([rng.random(10_000), 2.0 ** -np.arange(2, 54), 1 - 2.0 ** -np.arange(2, 54)])
-    np.testing.assert_allclose(random.to_normal(u), special.ndtri(u), rtol=1e-11)
+    np.testing.assert_allclose(normal(u), special.ndtri(u), rtol=1e-11)
 
 
 def normals(rows, n, seed=1, step=0, start=0):
     out = np.empty((rows, n))
-    random.fill(out, np.ones(rows, bool), np.array([[0.0, 1.0]] * rows), seed, step, 0, start)
+    Noise(dict.fromkeys(map(str, range(rows)), Gaussian(0, 1)), None, "").draw(
+        out, seed, step, 0, start
+    )
     return out
 
 
@@ -64,9 +66,18 @@ def cloud_of(values, weights):
 
 
 def ancestors(cloud, seed, n):
-    out = np.empty((1, n))
-    cloud.pick(False, None, (seed, 1, 0), np.empty(n, np.uint32), out, np.empty(n))
-    return out[0].astype(int)
+    children = Cloud(cloud.angles, n)
+    WORKSPACE.run(
+        Program(False),
+        PICK | TABLE,
+        Ancestry(WORKSPACE, False).resampled(cloud, seed),
+        children,
+        0,
+        n,
+        (0, n),
+        seed,
+    )
+    return children.particles[0, :n].astype(int)
 
 
 @pytest.mark.parametrize("draws", [1, 4, 11])
@@ -83,10 +94,12 @@ def test_f2_mean_counts_follow_the_weights(draws):
     st.sampled_from([0.0, 0.37, np.nextafter(1, 0)]),
 )
 def test_f2_a_zero_weight_is_never_drawn(weights, offset):
-    weights, table = np.array(weights), np.empty(len(weights) + 1, np.uint32)
+    weights, n = np.array(weights), len(weights)
+    table = np.empty(n + resampling.SLACK, np.uint32)
     with np.errstate(divide="ignore"):
-        resampling.systematic(np.log(weights), 0.0, weights.sum(), offset, table)
-    counts = np.bincount(table[:-1], minlength=len(weights))
+        logs = np.log(np.append(weights, np.ones(32)))
+    resampling.systematic(logs, table[:0], n, 0.0, weights.sum(), offset, table, WORKSPACE.tools)
+    counts = np.bincount(table[:n], minlength=n)
     assert not counts[weights == 0].any()
     assert np.abs(counts - len(weights) * weights / weights.sum()).max() < 1 + 1e-6
 

@@ -54,7 +54,7 @@ def test_a_wrong_sensor_function_is_reported_when_the_model_is_built(function, w
         (lambda m: Sensor(wrong_name, {"t": Gaussian(0, 1)}), "'t'"),
         (
             lambda m: Model(m.state, m.motion, {"s": Likelihood(lambda x, y, step: {}, ["y"])}),
-            "one number a particle",
+            "must return real numbers",
         ),
     ],
 )

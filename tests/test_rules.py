@@ -86,7 +86,9 @@ def test_density_quality_asks_for_what_its_formula_gives(first):
         predicted = stats.norm.pdf(x)
         if t:
             (parents,) = update.parents(0, n)
-            predicted = sum(stats.norm.pdf(x, old, 0.5) for old in (parents, *parents[:16]))
+            predicted = sum(
+                stats.norm.pdf(x, old, 0.5) for old in (parents, *update.some_parents(16)[0])
+            )
         surprise = -np.log(predicted) - stats.norm.logpdf(0.5, x, std)
         gaps = (surprise - weights @ surprise) / 0.05
         spread = np.sum(weights**2 * (1 + gaps**2)) + 2 * abs(weights**2 @ gaps)
@@ -96,7 +98,9 @@ def test_density_quality_asks_for_what_its_formula_gives(first):
 
 def test_asymptotic_normal_holds_four_means_together_though_one_is_zero():
     model, exact, held = trials.linear(4), np.array([0.5, 0.5, 0.5, 0.0]), []
-    for pf in trials.reseeded(ParticleFilter(model, AsymptoticNormal(0.05, 0.15)), 600):
+    for pf in trials.reseeded(
+        ParticleFilter(model, AsymptoticNormal(0.05, 0.15), quasi=False), 600
+    ):
         mean = pf.update("direct", x0=1, x1=1, x2=1, x3=0, t=0).mean
         held.append(np.all(np.abs(mean - exact) <= np.maximum(0.05, 0.15 * np.abs(mean))))
     assert_at_least(held, 0.95)
@@ -108,7 +112,9 @@ def test_asymptotic_normal_holds_four_means_together_though_one_is_zero():
 )
 def test_entropy_fills_the_posteriors_volume(dimensions, gaussian, bias):
     model, volume = trials.linear(dimensions), (math.pi * math.e) ** (dimensions / 2)
-    start = ParticleFilter(model, Entropy(1000 / volume, gaussian=gaussian), n_delta=64)
+    start = ParticleFilter(
+        model, Entropy(1000 / volume, gaussian=gaussian), n_delta=64, quasi=False
+    )
     reading = dict.fromkeys(model.names, 0.5)
     sizes = [pf.update("direct", reading, t=0).ess for pf in trials.reseeded(start, 40)]
     assert np.log(sizes).mean() == pytest.approx(math.log(1000) + bias, abs=0.1)
@@ -295,6 +301,7 @@ def test_a_rule_asks_for_the_same_however_often_it_is_asked(rule):
     system, answers = four_dimensional(), []
     for n_delta in 100, 3000:
         asked = Asked(rule)
+        asked.least = 3000  # so that the particles are the same
         pf = ParticleFilter(system.model, asked, seed=1, n_min=n_delta, n_delta=n_delta, n_max=3000)
         for t, fields, *_ in system.record(4, seed=2):
             pf.update("sensor", fields, t=t)
@@ -365,7 +372,9 @@ def test_quality_and_monte_carlo_error_describe_the_estimate(deadline):
     system, misses = one_dimensional(), []
     ((_, fields, exact, _),) = system.record(1, seed=3)
     rule = AsymptoticNormal(0.01, rtol=0)
-    start = ParticleFilter(system.model, rule, n_delta=deadline and 128, clock=Ticks(0.001))
+    start = ParticleFilter(
+        system.model, rule, n_delta=deadline and 128, clock=Ticks(0.001), quasi=False
+    )
     for pf in trials.reseeded(start, 400):
         estimate = pf.update("sensor", fields, t=0, deadline=deadline)
         error = estimate.mc_error["x0"]

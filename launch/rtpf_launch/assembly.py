@@ -75,6 +75,9 @@ def build_filtering(rig: Rig, model: Model, deadline: float | None) -> Filtering
             n_max=table.n_max,
             gate=table.gate,
             regularise=table.regularise,
+            quasi=table.quasi,
+            fuse=table.fuse,
+            threads=table.threads,
         )
     sensors = rig.calibrator.sensors
     ready_made = {name for name, each in sensors.items() if each.kind}

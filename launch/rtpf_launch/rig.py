@@ -34,6 +34,9 @@ class FilterTable(_Table):
     n_max: Count | None = None
     gate: Annotated[float, Field(gt=0, allow_inf_nan=True)] = 5.0
     regularise: bool = True
+    quasi: bool | None = None
+    fuse: bool = True
+    threads: Annotated[int, Field(ge=1)] = 1
     publish: str | None = None
     subscribe: list[str] = []
 

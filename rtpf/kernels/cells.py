@@ -3,8 +3,7 @@
 import numpy as np
 
 from rtpf.arrays import Floats, Indices
-from rtpf.kernels.compiler import kernel
-from rtpf.kernels.elementary import wrap
+from rtpf.kernels.compiler import kernel, wrap
 from rtpf.kernels.random import scramble
 
 _BATCH = 512

@@ -4,11 +4,13 @@ The no-NaN and no-infinity fast-math flags stay off: a zero weight is minus infi
 is how a model's fault is noticed.
 """
 
+import math
 import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from numba import njit
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -32,6 +34,23 @@ def inline(function: Function) -> Function:
     return _compile(function, forceinline=True, fastmath={"contract"})
 
 
-def reduction(function: Function) -> Function:
-    """Like `inline`, but sums may be reordered, without which they do not vectorise."""
-    return _compile(function, forceinline=True, fastmath={"contract", "reassoc"})
+def bare(function: Function) -> Function:
+    """A kernel that allocates nothing, so it counts no references and lets other threads run."""
+    return _compile(function, cache=True, _nrt=False, nogil=True)
+
+
+def part(function: Function) -> Function:
+    """Like `inline`, for a `bare` kernel."""
+    return _compile(function, forceinline=True, _nrt=False)
+
+
+@part
+def address(array: Any, index: int = 0) -> int:
+    """Of an entry of a contiguous array."""
+    return int(np.int64(array.ctypes.data) + index * array.itemsize)
+
+
+@part
+def wrap(angle: float) -> float:
+    """The same direction in [-pi, pi]."""
+    return angle - 2 * math.pi * float(np.rint(angle * (0.5 / math.pi)))

@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from rtpf.arrays import Flags, Floats
-from rtpf.kernels.compiler import kernel
-from rtpf.kernels.elementary import wrap
+from rtpf.kernels.compiler import kernel, wrap
 
 
 @kernel

@@ -1,99 +1,109 @@
-"""Ancestors such that every prefix of the new particles is a fair sample of the old.
+"""Ancestors such that every chunk of new particles is a fair sample of the old.
 
-A systematic resample (Kitagawa 1996) is laid out as a table. New particles walk the table from
-a random place with a stride near the golden section of its length, so any run of them spreads
-over all of it, and a full lap visits each entry once.
+A systematic resample (Kitagawa 1996) is laid out as a table. A *span* of new particles takes
+evenly spaced entries from one end of it to the other, so the old cloud is read in order.
+
+Where weights are carried, it matters more that none is taken twice before all have been. Unless
+one span takes them all, new particles then *walk* the old from a random place, with a stride near
+the golden section of their number: any run spreads over all, and a lap visits each once.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from rtpf.arrays import Floats, Table
-from rtpf.kernels.compiler import inline, kernel
-from rtpf.kernels.elementary import exp
+from rtpf.kernels.compiler import address, bare, part
+from rtpf.kernels.native import LANES, call, running_maximum
 from rtpf.kernels.random import stream_key, uniform
-from rtpf.kernels.sums import PEAK, TOTAL
+from rtpf.kernels.sums import BLOCK, PEAK, TOTAL
 
-_OFFSET_STREAM, _ENTRY_STREAM = -1, -2
-_BATCH = 512
-
-
-@kernel
-def systematic(log_weights: Floats, peak: float, total: float, offset: float, table: Table) -> None:
-    """Fill all but the last entry of `table`, which is scratch. `offset` is in [0, 1).
-
-    `total` is the sum of exp(log_weights - peak).
-    """
-    draws, last = table.size - 1, log_weights.size - 1
-    while last > 0 and exp(log_weights[last] - peak) == 0.0:
-        last -= 1
-    # Each particle marks where its copies start; one with no copies is overwritten by the next.
-    table[:] = 0
-    # In fixed point, since a running sum of integers is quicker than one of floats.
-    shares = np.empty(_BATCH, np.int64)
-    scale, reached = draws / total * 2.0**32, int(offset * 2.0**32)
-    for first in range(0, last, _BATCH):
-        logs = log_weights[first : min(first + _BATCH, last)]
-        for i in range(logs.size):
-            shares[i] = int(scale * exp(logs[i] - peak))
-        for i in range(logs.size):
-            reached += shares[i]
-            table[np.uint64(min(reached >> 32, draws))] = first + i + 1
-    latest = table[0]
-    for i in range(draws):
-        table[i] = latest = max(latest, table[i])
+_TABLE_STREAM, _SPAN_STREAM = -1, -2
+UNIT = 1 << 32  # a whole copy in fixed point, since integers add up quicker than floats
+SLACK = LANES
 
 
-@kernel
-def tabulate(log_weights: Floats, n: int, sums: Floats, table: Table, seed: int, step: int) -> None:
-    """Resample n particles into `table`."""
-    offset = uniform(stream_key(seed, step, _OFFSET_STREAM), 0)
-    systematic(log_weights[:n], sums[PEAK], sums[TOTAL], offset, table[: n + 1])
+@part
+def gather(source: Any, places: Table, target: Any) -> None:
+    for i in range(places.size):
+        target[i] = source[places[i]]
 
 
-@inline
-def _copy_columns(source: Floats, ancestors: Table, target: Floats) -> None:
-    for i in range(ancestors.size):
-        target[i] = source[ancestors[i]]
-
-
-@kernel
-def gather(
-    particles: Floats,
-    table: Table,
+@bare
+def systematic(
+    logs: Floats,
+    order: Table,
     n: int,
-    keep: bool,
+    peak: float,
+    total: float,
+    offset: float,
+    table: Table,
+    tools: Floats,
+) -> None:
+    """Fill `n` entries of `table`, and spoil up to `SLACK` more. `offset` is in [0, 1).
+
+    `total` is the sum of exp(logs - peak). `order` is that of the particles, or empty for their
+    own. `tools` are those of `rtpf.workspace`.
+    """
+    last = n - 1
+    while last > 0 and logs[order[last] if order.size else last] - peak < -708.0:
+        last -= 1
+    slots, shares = tools[1], tools[2].view(np.uint64)
+    slots[0], slots[1] = peak, n / total * UNIT
+    # Each particle marks where its copies start; one with no copies is overwritten by the next.
+    table[:n], reached = 0, np.uint64(offset * UNIT)
+    for first in range(0, last, BLOCK):
+        count = min(BLOCK, last - first)
+        if order.size:
+            gather(logs, order[first : first + count], tools[2])
+        places = (address(shares) if order.size else address(logs, first), 0, address(shares), 0)
+        call(int(tools[0, 1]), (*places, count, 0, address(slots)))
+        for i in range(count):
+            reached += shares[np.uint64(i)]
+            table[reached >> np.uint64(32)] = first + i + 1
+    latest = np.uint32(0)
+    for first in range(0, n, LANES):
+        latest = running_maximum(address(table, first), latest)
+    if order.size:
+        gather(order, table[:n], table)
+
+
+@bare
+def tabulate(
+    logs: Floats,
+    order: Table,
+    n: int,
+    sums: Floats,
+    table: Table,
+    tools: Floats,
     seed: int,
     step: int,
-    start: int,
-    ancestors: Table,
-    out: Floats,
-    log_weights: Floats,
 ) -> None:
-    """Pick the ancestors of new particles `start` onwards, copy them to `out`, and zero weights.
+    offset = uniform(stream_key(seed, step, _TABLE_STREAM), 0)
+    systematic(logs, order, n, sums[0, PEAK], sums[0, TOTAL], offset, table, tools)
 
-    With `keep`, walk the particles themselves instead of the table.
-    """
+
+@part
+def spacing(n: int, first: int, length: int, seed: int, step: int) -> tuple[int, int]:
+    """In fixed point, the first place and the stride of a span over a table of `n`."""
+    stride = (n << 32) // length
+    return int(uniform(stream_key(seed, step, _SPAN_STREAM), first) * stride), stride
+
+
+@part
+def lap(n: int, seed: int, step: int) -> tuple[int, int]:
+    """Where a walk begins, and its stride."""
     stride = int(n * 0.6180339887498949 + 0.5)
     while math.gcd(stride, n) != 1:
         stride += 1
-    stride %= n
-    place = (int(uniform(stream_key(seed, step, _ENTRY_STREAM), 0) * n) + start * stride) % n
-    source, target = particles[0], out[0]
-    for i in range(ancestors.size):
-        ancestors[i] = ancestor = np.uint32(place) if keep else table[np.uint64(place)]
-        target[i] = source[ancestor]
-        place += stride
-        place -= n if place >= n else 0
-    for row in range(1, out.shape[0]):
-        _copy_columns(particles[row], ancestors, out[row])
-    log_weights[:] = 0.0
+    return int(uniform(stream_key(seed, step, _SPAN_STREAM), 0) * n), stride % n
 
 
-@kernel
-def inherit(logs: Floats, offset: float, ancestors: Table, log_weights: Floats) -> None:
-    """Give each new particle its ancestor's entry of `logs`, less `offset`."""
-    _copy_columns(logs, ancestors, log_weights)
-    for i in range(log_weights.size):
-        log_weights[i] -= offset
+@part
+def walk(places: Table, n: int, place: int, stride: int) -> None:
+    """From `place` on. In floats, so that it vectorises."""
+    start, step, length, share = float(place % n), float(stride), float(n), 1 / n
+    for i in range(places.size):
+        reached = start + np.int32(i) * step
+        places[i] = np.int32(reached - length * np.floor((reached + 0.5) * share))

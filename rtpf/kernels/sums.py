@@ -1,245 +1,166 @@
 """Running weighted sums, from which an estimate is ready after any chunk.
 
 Weights are u = exp(log weight - peak). Sums are taken in fixed blocks and a block that is still
-filling is summed afresh, so the result does not depend on how particles were split into chunks.
-States are summed as differences from a heavy particle, to avoid cancellation. An angle takes two
-features, its sine and its versine.
+filling is summed afresh, so the result does not depend on how particles were split into chunks or
+among threads. States are summed as differences from a heavy particle, to avoid cancellation. An
+angle takes two features, its sine and its versine.
 
-A sums array has shape (2, size): row 0 covers every particle and row 1 the full blocks.
+A sums array has three rows: for every particle, for the full blocks, and for the latest block.
 """
 
 import math
 
-import numpy as np
-
 from rtpf.arrays import Flags, Floats
-from rtpf.kernels.compiler import inline, kernel, reduction
-from rtpf.kernels.elementary import exp, sine_and_versine, wrap
+from rtpf.kernels.compiler import bare, part, wrap
 
 BLOCK = 512
+ALL, FULL, LATEST = 0, 1, 2
 PEAK, TOTAL, SQUARES, _HEAD = 0, 1, 2, 3
-# After the head, each feature has: its reference, three sums, then its row of cross products.
-_REFERENCE, _FIRST, _HEAVY_FIRST, _HEAVY_SECOND, _CROSS = 0, 1, 2, 3, 4
 
 
-def empty_sums(angles: Flags) -> Floats:
-    features = angles.size + int(angles.sum())
-    return np.zeros((2, _HEAD + features * (_CROSS + features)))
+def places(features: int) -> tuple[int, int, int, int, int, int, int]:
+    """Where these begin: references; sums of u²f, u²f², uf, uf_af_b and u * Kalman covariance.
 
-
-def empty_scratch(angles: Flags) -> Floats:
-    return np.zeros((2 + angles.size + int(angles.sum()), BLOCK))
-
-
-@inline
-def _at(feature: int, features: int) -> int:
-    return _HEAD + feature * (_CROSS + features)
-
-
-@reduction
-def _dot(a: Floats, b: Floats, n: int) -> float:
-    total = 0.0
-    for i in range(n):
-        total += a[i] * b[i]
-    return total
-
-
-@reduction
-def _weigh(logs: Floats, peak: float, weights: Floats) -> tuple[float, float]:
-    total = squares = 0.0
-    for i in range(logs.size):
-        weights[i] = weight = exp(logs[i] - peak)
-        total += weight
-        squares += weight * weight
-    return total, squares
-
-
-@reduction
-def _own_sums(row: Floats, weights: Floats, weighted: Floats, n: int) -> tuple[float, ...]:
-    first = heavy_first = heavy_second = second = 0.0
-    for i in range(n):
-        value, weight = row[i], weights[i]
-        weighted[i] = product = weight * value
-        first += product
-        heavy_first += product * weight
-        heavy_second += product * product
-        second += product * value
-    return first, heavy_first, heavy_second, second
-
-
-@inline
-def _largest(values: Floats) -> float:
-    """Compares bit patterns, since an integer maximum vectorises and a float one does not."""
-    flip = 0x7FFFFFFFFFFFFFFF
-    best = -flip - 1
-    for i in range(values.size):
-        bits = int(np.float64(values[i]).view(np.int64))
-        best = max(best, bits ^ ((bits >> 63) & flip))
-    return float(np.int64(best ^ ((best >> 63) & flip)).view(np.float64))
-
-
-@inline
-def _raise_peak(sums: Floats, peak: float, features: int) -> None:
-    factor = math.exp(sums[PEAK] - peak)
-    sums[PEAK] = peak
-    sums[TOTAL] *= factor
-    sums[SQUARES] *= factor * factor
-    for feature in range(features):
-        at = _at(feature, features)
-        for place in range(_FIRST, _CROSS + features):
-            heavy = place in (_HEAVY_FIRST, _HEAVY_SECOND)
-            sums[at + place] *= factor * factor if heavy else factor
-
-
-@inline
-def _add_block(
-    particles: Floats,
-    log_weights: Floats,
-    start: int,
-    stop: int,
-    angles: Flags,
-    sums: Floats,
-    scratch: Floats,
-) -> None:
-    n, features, logs = stop - start, scratch.shape[0] - 2, log_weights[start:stop]
-    weights, weighted = scratch[features], scratch[features + 1]
-    peak = _largest(logs)
-    if sums[TOTAL] == 0.0:
-        heaviest = start
-        while heaviest < stop - 1 and log_weights[heaviest] != peak:
-            heaviest += 1
-        for state in range(angles.size):
-            sums[_at(state, features) + _REFERENCE] = particles[state, heaviest]
-    if peak > sums[PEAK]:
-        _raise_peak(sums, peak, features)
-    # A finite peak, so that zero weights give exp(-inf) and not exp(NaN).
-    total, squares = _weigh(logs, max(sums[PEAK], -1.7e308), weights)
-    sums[TOTAL] += total
-    sums[SQUARES] += squares
-
-    extra = angles.size
-    for state in range(angles.size):
-        values, row = particles[state, start:stop], scratch[state]
-        reference = sums[_at(state, features) + _REFERENCE]
-        for i in range(n):
-            gap = values[i] - reference
-            row[i] = gap if weights[i] > 0.0 else 0.0
-        if angles[state]:
-            versine = scratch[extra]
-            for i in range(n):
-                row[i], versine[i] = sine_and_versine(row[i])
-            extra += 1
-
-    for feature in range(features):
-        at, row = _at(feature, features), scratch[feature]
-        first, heavy_first, heavy_second, second = _own_sums(row, weights, weighted, n)
-        sums[at + _FIRST] += first
-        sums[at + _HEAVY_FIRST] += heavy_first
-        sums[at + _HEAVY_SECOND] += heavy_second
-        sums[at + _CROSS + feature] += second
-        for other in range(feature):
-            sums[at + _CROSS + other] += _dot(weighted, scratch[other], n)
-
-
-@inline
-def _copy(source: Floats, target: Floats) -> None:
-    for i in range(source.size):
-        target[i] = source[i]
-
-
-@kernel
-def append(
-    chunk: Floats,
-    chunk_log_weights: Floats,
-    particles: Floats,
-    log_weights: Floats,
-    start: int,
-    angles: Flags,
-    sums: Floats,
-    scratch: Floats,
-) -> tuple[float, float]:
-    """Store a chunk from column `start` on and add it to the sums.
-
-    Returns the effective sample size and the logarithm of the mean weight. The first is NaN if
-    any weight, or any state of a particle with weight, is not finite.
+    Last comes the end. The two matrices are lower triangles, packed.
     """
-    stop, everything, full = start + chunk.shape[1], sums[0], sums[1]
-    for state in range(angles.size):
-        _copy(chunk[state], particles[state, start:stop])
-    _copy(chunk_log_weights, log_weights[start:stop])
-    if start == 0:
-        full[:] = 0.0
-        full[PEAK] = -math.inf
-    _copy(full, everything)
-    for block in range(start - start % BLOCK, stop, BLOCK):
-        end = min(block + BLOCK, stop)
-        _add_block(particles, log_weights, block, end, angles, everything, scratch)
-        if end - block == BLOCK:
-            _copy(everything, full)
-    if everything[TOTAL] == 0.0:
+    reference, triangle = _HEAD, features * (features + 1) // 2
+    heavy_first, heavy_second = reference + features, reference + 2 * features
+    first, cross = reference + 3 * features, reference + 4 * features
+    return (
+        reference,
+        heavy_first,
+        heavy_second,
+        first,
+        cross,
+        cross + triangle,
+        cross + 2 * triangle,
+    )
+
+
+def packed(a: int, b: int) -> int:
+    return max(a, b) * (max(a, b) + 1) // 2 + min(a, b)
+
+
+_places, _packed = part(places), part(packed)
+
+
+@part
+def refer(particles: Floats, states: int, start: int, stop: int, sums: Floats) -> None:
+    """Take the heaviest particle of a block as the reference, unless some have had weight."""
+    if sums[FULL, TOTAL] == 0.0:
+        logs, heaviest, peak = particles[states, start:stop], 0, -math.inf
+        for i in range(min(logs.size, BLOCK)):
+            if logs[i] > peak:
+                heaviest, peak = i, logs[i]
+        for state in range(states):
+            sums[:, _HEAD + state] = particles[state, start + heaviest]
+
+
+@part
+def merge(sums: Floats, block: Floats, features: int, full: bool) -> None:
+    """Add a block's sums to those of the full blocks."""
+    before, after = sums[FULL], sums[ALL]
+    _, heavy, _, light, _, _, end = _places(features)
+    fade = math.exp(-abs(before[PEAK] - block[PEAK]))
+    old, new = (fade, 1.0) if block[PEAK] > before[PEAK] else (1.0, fade)
+    after[PEAK] = max(before[PEAK], block[PEAK])
+    after[TOTAL] = old * before[TOTAL] + new * block[TOTAL]
+    after[SQUARES] = old * old * before[SQUARES] + new * new * block[SQUARES]
+    for i in range(heavy, light):
+        after[i] = old * old * before[i] + new * new * block[i]
+    for i in range(light, end):
+        after[i] = old * before[i] + new * block[i]
+    for i in range(end if full else 0):
+        before[i] = after[i]
+
+
+@part
+def verdict(sums: Floats, n: int) -> tuple[float, float]:
+    """The effective sample size and the logarithm of the mean weight.
+
+    The first is NaN if any weight, or any state of a particle with weight, is not finite.
+    """
+    total, poison = sums[ALL, TOTAL], 0.0
+    if total == 0.0:
         return 0.0, -math.inf
-    poison = 0.0
-    for place in range(everything.size):
-        poison += 0.0 * everything[place]
-    total = everything[TOTAL]
-    return total * total / everything[SQUARES] + poison, everything[PEAK] + math.log(total / stop)
+    for place in range(sums.shape[1]):
+        poison = poison if abs(sums[ALL, place]) < math.inf else math.nan
+    return total * total / sums[ALL, SQUARES] + poison, sums[ALL, PEAK] + math.log(total / n)
 
 
-@inline
+@bare
+def merge_blocks(sums: Floats, blocks: Floats, features: int, n: int) -> tuple[float, float]:
+    """For blocks that threads have summed. They end at particle `n`."""
+    for index in range(len(blocks)):
+        merge(sums, blocks[index], features, index < len(blocks) - 1 or n % BLOCK == 0)
+    return verdict(sums, n)
+
+
+@part
 def _covariance(sums: Floats, a: int, b: int, features: int) -> float:
-    row, other = _at(max(a, b), features), _at(min(a, b), features)
-    product = sums[row + _FIRST] * sums[other + _FIRST] / sums[TOTAL]
-    return float((sums[row + _CROSS + min(a, b)] - product) / sums[TOTAL])
+    _, _, _, first, cross, _, _ = _places(features)
+    product = sums[first + a] * sums[first + b] / sums[TOTAL]
+    return float((sums[cross + _packed(a, b)] - product) / sums[TOTAL])
 
 
-@inline
+@part
 def _variance_of_mean(sums: Floats, feature: int, features: int) -> float:
-    at = _at(feature, features)
-    mean = sums[at + _FIRST] / sums[TOTAL]
-    spread = sums[at + _HEAVY_SECOND] - 2 * mean * sums[at + _HEAVY_FIRST]
+    _, heavy_first, heavy_second, first, _, _, _ = _places(features)
+    mean = sums[first + feature] / sums[TOTAL]
+    spread = sums[heavy_second + feature] - 2 * mean * sums[heavy_first + feature]
     return float(max(spread + mean * mean * sums[SQUARES], 0.0) / sums[TOTAL] ** 2)
 
 
-@kernel
-def summarise(sums: Floats, angles: Flags, out: Floats) -> None:
+@bare
+def summarise(every: Floats, angles: Flags, sampled: float, kalman: float, out: Floats) -> None:
     """Write the mean, its Monte Carlo error and the covariance to the rows of `out`, (2 + d, d).
 
-    An angle gets the circular mean and deviation (Mardia and Jupp 2000), the deviation at most
-    that of a uniform angle, and the correlations of sin(angle - mean).
+    That is so much of the covariance that is `sampled`, and of the particles' own. An angle gets
+    the circular mean and deviation (Mardia and Jupp 2000), the deviation at most that of a
+    uniform angle, and the correlations of sin(angle - mean).
     """
-    states = angles.size
-    features = states + angles.sum()
+    sums, states, features = every[ALL], angles.size, angles.size
+    for angle in angles:
+        features += angle
+    reference, _, _, first, _, carried, _ = _places(features)
     # Each state's deviation from its mean is own * its feature + share * its partner feature.
-    own, share, partner = np.empty(states), np.empty(states), np.empty(states, np.int64)
+    spare = every[LATEST, reference + features :]
+    own, share, partners = spare[:states], spare[states:], spare[2 * states :]
     extra = states
     for state in range(states):
-        at = _at(state, features)
-        own[state], share[state], partner[state] = 1.0, 0.0, state
-        first = sums[at + _FIRST] / sums[TOTAL]
+        own[state], share[state], partners[state] = 1.0, 0.0, state
+        mean = sums[first + state] / sums[TOTAL]
         error = _variance_of_mean(sums, state, features)
         if angles[state]:
-            versine = sums[_at(extra, features) + _FIRST] / sums[TOTAL]
-            scatter = min(max(versine * (2 - versine) - first * first, 0.0), 1 - 1e-15)
+            versine = sums[first + extra] / sums[TOTAL]
+            scatter = min(max(versine * (2 - versine) - mean * mean, 0.0), 1 - 1e-15)
             variance = min(-math.log1p(-scatter), math.pi**2 / 3)
             error += _variance_of_mean(sums, extra, features)
             error = min(error / (1 - scatter), math.pi**2 / 3)
-            turn = math.atan2(first, 1 - versine)
+            turn = math.atan2(mean, 1 - versine)
             cos, sin = math.cos(turn), math.sin(turn)
             tangent = cos * cos * _covariance(sums, state, state, features)
             tangent += 2 * cos * sin * _covariance(sums, state, extra, features)
             tangent += sin * sin * _covariance(sums, extra, extra, features)
             gain = math.sqrt(variance / tangent) if tangent > 1e-9 * variance else 0.0
-            own[state], share[state], partner[state] = gain * cos, gain * sin, extra
-            out[0, state] = wrap(sums[at + _REFERENCE] + turn)
+            own[state], share[state], partners[state] = gain * cos, gain * sin, extra
+            out[0, state] = wrap(sums[reference + state] + turn)
             extra += 1
         else:
             variance = max(_covariance(sums, state, state, features), 0.0)
-            out[0, state] = sums[at + _REFERENCE] + first
+            out[0, state] = sums[reference + state] + mean
         out[1, state] = math.sqrt(error)
-        out[2 + state, state] = variance
-        for other in range(state):
-            total = 0.0
-            for a, weight in ((state, own[state]), (partner[state], share[state])):
-                total += weight * own[other] * _covariance(sums, a, other, features)
-                total += weight * share[other] * _covariance(sums, a, partner[other], features)
+        for other in range(state + 1):
+            total = variance if other == state else 0.0
+            for a, weight in ((state, own[state]), (int(partners[state]), share[state])):
+                for b, times in ((other, own[other]), (int(partners[other]), share[other])):
+                    if other < state and weight * times != 0.0:
+                        total += weight * times * _covariance(sums, a, b, features)
+            total = sampled * total + kalman * sums[carried + _packed(state, other)] / sums[TOTAL]
             out[2 + state, other] = out[2 + other, state] = total
+    for state in range(states):
+        if angles[state] and out[2 + state, state] > math.pi**2 / 3:
+            shrink = math.sqrt(math.pi**2 / 3 / out[2 + state, state])
+            for other in range(states):
+                out[2 + state, other] *= shrink
+                out[2 + other, state] *= shrink

@@ -62,9 +62,8 @@ class DensityQuality(Rule):
         cloud, new = update.cloud, unseen(update)
         if not update.checked:
             self._sums, self._terms = _SurpriseSums(), None
-            # The ancestors of the first particles are a fair sample of them all.
             if cloud.legs and isinstance(step := cloud.legs[-1], Step):
-                self._terms = self._transition.terms(update.parents(0, self.ancestors), step)
+                self._terms = self._transition.terms(update.some_parents(self.ancestors), step)
         for start in range(new.start, new.stop, _BLOCK):
             self._add(update, start, min(start + _BLOCK, new.stop))
         if self._sums.peak == -math.inf:

@@ -15,11 +15,7 @@ DRAWS = 16384
 
 def log_likelihoods(model: Model, readings: Sequence[Reading], states: Floats) -> Floats:
     """Of the columns of `states`. A cloud's log-weights may hold more, such as an ancestor's."""
-    total, named = np.zeros(states.shape[1]), model.named(states)
-    for reading in readings:
-        rows = list(np.empty((len(reading.sensor.channels), total.size)))
-        reading.sensor.weigh(reading, named, rows, total)
-    return total
+    return np.asarray(sum(model.log_likelihood(reading, states) for reading in readings))
 
 
 def log_stretch(reading: Reading) -> float:
@@ -58,4 +54,4 @@ class NoiseLevels:
 
 
 def _levels(part: Distribution) -> Floats:
-    return part.log_density(part.from_uniform((np.arange(DRAWS) + 0.5) / DRAWS))
+    return np.asarray(part.log_density(part.from_uniform((np.arange(DRAWS) + 0.5) / DRAWS)))

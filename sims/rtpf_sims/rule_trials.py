@@ -6,6 +6,7 @@ Each trial function returns a row for every run, and run `i` has the seed `i`.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -38,6 +39,9 @@ RECORD = (
     -1.53, -1.59, -1.73, 1.12, -1.26, 0.21, 2.57, -0.13, -0.21, -1.91,
 )
 # fmt: on
+
+# The published tables are for independent draws.
+_plain_filter = partial(ParticleFilter, quasi=False)
 
 
 def linear(dimensions: int = 1, gain: float = 1, drive: float = 1, noise: float = 1) -> Model:
@@ -80,7 +84,7 @@ Score: TypeAlias = Callable[[Outcome], float]
 def one_reading(rule: Rule, score: Score, noise: float, runs: int) -> Floats:
     """Columns: the number of particles, and the score."""
     rows = []
-    for pf in reseeded(ParticleFilter(linear(noise=noise), rule, n_delta=32), runs):
+    for pf in reseeded(_plain_filter(linear(noise=noise), rule, n_delta=32), runs):
         estimate = pf.update("direct", x0=1.0, t=0)
         outcome = Outcome(estimate, pf, 1 / (1 + noise), noise / (1 + noise))
         rows.append((estimate.n, score(outcome)))
@@ -182,9 +186,9 @@ def density_gaps(dimensions: int, drive: float, clouds: int, runs: int) -> Float
     model, rows = linear(dimensions, drive=drive), []
     reading = dict.fromkeys(model.names, 1.0)
     vague = reading | {f"{name}_std": 1e9 for name in model.names}
-    adaptive = ParticleFilter(model, DensityQuality(), n_delta=32, gate=None, regularise=False)
+    adaptive = _plain_filter(model, DensityQuality(), n_delta=32, gate=None, regularise=False)
     for index in range(clouds):
-        source = ParticleFilter(model, Fixed(1000), seed=10**6 + index)
+        source = _plain_filter(model, Fixed(1000), seed=10**6 + index)
         source.update("direct", vague, t=0)
         posterior = _Mixture(_states(source), drive)
         entropy = posterior.surprise(posterior.sample(20_000, index)).mean()
@@ -233,7 +237,7 @@ def likelihood_errors(
     """
     model = linear(gain=0.9, noise=0.25)
     n_min = 1 if n_delta == 1 else 64
-    start = ParticleFilter(model, rule, n_min=n_min, n_delta=n_delta, regularise=False)
+    start = _plain_filter(model, rule, n_min=n_min, n_delta=n_delta, regularise=False)
     errors = np.full((runs, 2), -_exact_log_likelihood(record))
     for row, pf in zip(errors, reseeded(start, runs), strict=True):
         for t, value in enumerate(record):

@@ -70,6 +70,7 @@ def _filtered(
         n_max=setting.n_max,
         gate=None,
         regularise=False,
+        quasi=False,  # as published
     )
     means, counts, gaps, before = [], [], [], None
     for k, reading in enumerate(readings.tolist()):

@@ -1,0 +1,173 @@
+"""Putting together the program for a step, from routines that are compiled when first needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rtpf.functions import Step
+from rtpf.legs import Jitter, Legs, Shift
+from rtpf.motion import Transition
+from rtpf.movers import Mover, Seen
+from rtpf.proposals import Proposal
+from rtpf.routines import Program, Routine, Sketch
+from rtpf.sensors import Reading
+from rtpf.traces import Call, Recorder, Trace
+from rtpf.vector.algebra import applied, wrap
+
+
+class Composer:
+    """A routine's context is its step, what its sensor's function is told, and its reading."""
+
+    def __init__(self, mover: Mover, fuse: bool) -> None:
+        self._mover, self._model = mover, mover.model
+        model, cause = mover.model, None if fuse else ""
+        drawn = isinstance(model.motion, Transition) and fuse
+        sampler = f"{model.transition.label} runs in NumPy, as it draws its own random numbers"
+        self._prior = Recorder(mover.prior.map, mover.prior.trial_points, None).record(None)
+        self._motion = Recorder(
+            mover.motion.map, mover.motion.trial_points, sampler if drawn else cause
+        )
+        self._sensors = {
+            sensor: Recorder(map, model.trial.states, cause) for sensor, map in mover.maps.items()
+        }
+        self._others: dict[Any, Routine] = {}
+        self.unfused: dict[str, None] = {}
+        """Why parts of a step run in NumPy, in the order in which that was found."""
+
+    def program(
+        self,
+        varied: bool | None,
+        legs: Legs,
+        readings: tuple[Reading, ...] = (),
+        proposal: Proposal | None = None,
+        quiet: bool = False,
+    ) -> Program:
+        """For ancestors whose roots are `varied` or not; None if particles come from the prior.
+
+        The proposal guides the last move by the first reading. In a `quiet` program it only
+        foresees that reading, and there is no noise.
+        """
+        program, motion = Program(bool(varied)), self._motion
+        guided = proposal and (legs[-1] if legs else varied is None)
+        if varied is None:
+            guide = proposal if guided is True else None
+            self._move(program, self._prior, [], self._model.trial.step, guide, readings, quiet)
+        for leg in legs:
+            if type(leg) is not Step:
+                self._nudge(program, leg, quiet)  # type: ignore[arg-type]
+                continue
+            trace = motion.record(leg)
+            if leg is not guided and not quiet and (routine := trace.routines.get(program.varied)):
+                program.add(routine, motion.constants, (leg,))
+            else:
+                guide = proposal if leg is guided else None
+                self._move(program, trace, motion.constants, leg, guide, readings, quiet)
+        for reading in () if quiet else readings:
+            trace, constants, told = self._read(reading)
+            routine = trace.routines.get(program.varied) or self._weighing(trace, reading, program)
+            program.add(routine, constants, (None, told, reading))
+        return program
+
+    def _read(self, reading: Reading) -> tuple[Trace, list[float], Any]:
+        recorder = self._sensors[reading.sensor]
+        told = reading.sensor.told(reading)
+        return recorder.record(told), recorder.constants + reading.values + reading.stretch, told
+
+    def _seen(self, sketch: Sketch, trace: Trace, reading: Reading) -> Seen:
+        call, count = Call(trace, sketch.constants(trace.constants), 1), len(reading.values)
+        return Seen(reading.sensor, call, sketch.constants(count), sketch.constants(count))
+
+    def _weighing(self, trace: Trace, reading: Reading, program: Program) -> Routine:
+        def write(sketch: Sketch) -> None:
+            self._mover.weigh(sketch, self._seen(sketch, trace, reading))
+
+        trace.routines[program.varied] = routine = self._compile(write, program.varied)
+        return routine
+
+    def _move(
+        self,
+        program: Program,
+        trace: Trace,
+        constants: list[float],
+        step: Step,
+        proposal: Proposal | None,
+        readings: tuple[Reading, ...],
+        quiet: bool,
+    ) -> None:
+        key: Any = (program.varied, None, quiet) if quiet else program.varied
+        context: tuple[Any, ...] = (step,)
+        if proposal:
+            sensor, more, told = self._read(readings[0])
+            key, context = (program.varied, sensor, quiet), (step, told, readings[0])
+            constants = constants + more
+        if key not in trace.routines:
+            mover = self._mover
+            stage = mover.prior if trace is self._prior else mover.motion
+
+            def write(sketch: Sketch) -> None:
+                call = Call(trace, sketch.constants(trace.constants), 0)
+                if proposal:
+                    act = proposal.foresee if quiet else proposal.move
+                    act(sketch, stage, call, self._seen(sketch, sensor, readings[0]))
+                else:
+                    mover.move(sketch, stage, call, None)
+
+            leg = stage is mover.motion
+            trace.routines[key] = self._compile(write, program.varied, quiet, leg, quasi=True)
+        program.add(trace.routines[key], constants, context)
+
+    def _nudge(self, program: Program, leg: Jitter | Shift, quiet: bool) -> None:
+        def jitter(sketch: Sketch) -> None:
+            size, states = len(sketch.states), sketch.states
+            gaps = [x - centre for x, centre in zip(states, sketch.constants(size), strict=True)]
+            gaps = [
+                wrap(x) if turns else x for x, turns in zip(gaps, self._model.angles, strict=True)
+            ]
+            pull, spread = ([sketch.constants(size) for _ in states] for _ in range(2))
+            lower = [row[: index + 1] for index, row in enumerate(spread)]
+            sketch.states = applied(lower, sketch.normals(size), applied(pull, gaps, states))
+
+        def shift(sketch: Sketch) -> None:
+            offsets = sketch.constants(len(sketch.states))
+            sketch.states = [x + offset for x, offset in zip(sketch.states, offsets, strict=True)]
+
+        routine = self._other(jitter if type(leg) is Jitter else shift, program.varied, quiet, True)
+        program.add(routine, np.concatenate(leg, axis=None).tolist())
+
+    def unmarginalising(self, varied: bool) -> Program:
+        """Draws the marginalised states, in place of their means."""
+
+        def draw(sketch: Sketch) -> None:
+            rows = self._mover.linear
+            means = [sketch.states[row] for row in rows]
+            for row, x in zip(
+                rows, applied(sketch.root, sketch.normals(len(rows)), means), strict=True
+            ):
+                sketch.states[row] = x
+
+        program = Program(varied)
+        program.add(self._other(draw, varied, False, False), [])
+        return program
+
+    def _other(
+        self, write: Callable[[Sketch], None], varied: bool, quiet: bool, leg: bool
+    ) -> Routine:
+        if (key := (write.__name__, varied, quiet)) not in self._others:
+            self._others[key] = self._compile(write, varied, quiet, leg)
+        return self._others[key]
+
+    def _compile(
+        self,
+        write: Callable[[Sketch], None],
+        varied: bool,
+        quiet: bool = False,
+        leg: bool = False,
+        quasi: bool = False,
+    ) -> Routine:
+        write(sketch := Sketch(len(self._model.names), len(self._mover.linear), varied, quiet))
+        routine = Routine(sketch, leg, quasi)
+        self.unfused |= dict.fromkeys(filter(None, routine.causes))
+        return routine

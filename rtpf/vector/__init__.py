@@ -1,0 +1,1 @@
+"""Arithmetic on symbols, and its translation into vector machine code."""
