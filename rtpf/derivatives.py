@@ -6,40 +6,36 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from rtpf.arrays import Flags, Floats
-from rtpf.cloud import wrapped
-from rtpf.functions import Step, UserFunction, read_only_rows
+from rtpf.arrays import Flags, Floats, Indices
+from rtpf.functions import Step, UserFunction
+from rtpf.kernels.differences import quotients, stencil
 from rtpf.tracing import Traced, untraced
 
 
 def differentiate(
-    function: Callable[[Floats], Floats], point: Floats, scale: Floats, angles: Flags | list[bool]
+    function: Callable[[Floats], Floats], point: ArrayLike, scale: ArrayLike, angles: ArrayLike
 ) -> tuple[Floats, Floats]:
     """The value at `point` and the Jacobian, for a function that maps columns to columns.
 
     `scale` is the range over which each argument matters; `angles` flags outputs that wrap.
     """
-    values, slopes = _differences(function, point[:, None], range(len(point)), scale, angles)
+    points = np.array(point, float)[:, None]
+    values, slopes = _differences(function, points, np.arange(len(points)), scale, angles)
     return values[:, 0], slopes[:, :, 0]
 
 
 def _differences(
     function: Callable[[Floats], Floats],
     points: Floats,
-    rows: Sequence[int],
-    scale: Floats,
-    angles: Flags | list[bool],
+    rows: Indices,
+    scale: ArrayLike,
+    angles: ArrayLike,
 ) -> tuple[Floats, Floats]:
-    count, at, each = len(rows), points[rows], np.arange(len(rows))
-    steps = np.maximum(1e-3 * scale[rows, None], 1e-9 * np.abs(at))
-    steps[steps == 0] = 1e-6
-    steps = (at + steps) - at
-    columns = np.repeat(points[:, None], 2 * count + 1, axis=1)
-    columns[rows, each] += steps
-    columns[rows, count + each] -= steps
-    values = function(columns.reshape(len(points), -1)).reshape(-1, 2 * count + 1, points.shape[1])
-    return values[:, -1], wrapped(values[:, :count] - values[:, count:-1], angles) / (2 * steps)
+    columns, steps = stencil(points, rows, np.array(scale, float))
+    values = np.ascontiguousarray(function(columns), float).reshape(-1, columns.shape[1])
+    return values[:, -points.shape[1] :], quotients(values, steps, np.asarray(angles, bool))
 
 
 class Differentiable:
@@ -52,17 +48,19 @@ class Differentiable:
         scale: Floats,
         angles: Flags | list[bool],
     ) -> None:
-        self.function, self.scale, self._angles = function, scale, angles
+        self.function, self.scale, self.angles = function, scale, np.array(angles, bool)
         ends = np.cumsum([len(kind._fields) for kind in kinds]).tolist()
         self._parts = list(zip(kinds, map(slice, [0, *ends], ends), strict=False))
         self.traceable = True
 
-    def records(self, rows: Sequence[Any]) -> list[Any]:
+    def records(self, rows: Sequence[Any] | Floats) -> list[Any]:
         return [kind._make(rows[part]) for kind, part in self._parts]
 
     def __call__(self, points: Floats, step: Any) -> Floats:
         out = np.empty((len(self.function.outputs), points.shape[1]))
-        self.function.into(out, *(read_only_rows(k, points[part]) for k, part in self._parts), step)
+        view = points.view()
+        view.flags.writeable = False  # so that `x.height += 1` cannot spoil the points
+        self.function.into(out, *self.records(view), step)
         return out
 
     def jacobian(self, points: Floats, step: Step, rows: Sequence[int]) -> tuple[Floats, Floats]:
@@ -71,9 +69,8 @@ class Differentiable:
         with np.errstate(all="ignore"):
             result = self._traced(points, step, rows) if self.traceable else None
             if result is None:
-                result = _differences(
-                    lambda columns: self(columns, step), points, rows, self.scale, self._angles
-                )
+                at, varied = np.array(points, order="C"), np.array(rows, np.int64)
+                result = _differences(lambda x: self(x, step), at, varied, self.scale, self.angles)
                 self.traceable = False  # only now, as the function itself might have been at fault
         values, slopes = map(np.ascontiguousarray, result)
         slopes[~np.isfinite(slopes)] = 0.0

@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rtpf.arrays import Floats
-from rtpf.cloud import Cloud, wrapped
+from rtpf.cloud import Cloud
 from rtpf.distributions import Distribution
+from rtpf.kernels.kalman import mean_residual
+from rtpf.kernels.matrices import scatter
 from rtpf.model import Model
 from rtpf.parameters import Parameters, Widened
 from rtpf.sensors import Reading, Sensor
@@ -62,7 +64,7 @@ def innovation_of(
     sensor, shadow = reading.sensor, parameters.sensitivity
     if not isinstance(sensor, Sensor):
         return None
-    residual, scatter, ratio = compare(model, sensor, reading, states, gate)
+    residual, spread, ratio = compare(model, sensor, reading, states, gate)
     slope = None
     if isinstance(reading, Widened):
         if shadow and shadow.covers(sample.summary()):
@@ -73,7 +75,7 @@ def innovation_of(
         sensor=next(name for name, each in model.sensors.items() if each is sensor),
         channels=tuple(sensor.channels[row] for row in reading.present),
         residual=residual,
-        cov=scatter + sensor.noise_cov(reading),
+        cov=spread + sensor.noise_cov(reading),
         ratio=ratio,
         fused=fused,
         version=max(parameters.versions.values(), default=0),
@@ -91,20 +93,15 @@ def compare(
     sure to lie, so skewed and heavy-tailed noise keep their tails.
     """
     rows = reading.present
-    angles = [sensor.angles[row] for row in rows]
-    expected = model.expect(sensor, states, reading.step)[rows]
-    # Around one of their own, so that angles opposite the reading do not split across +-pi.
-    gaps = wrapped(expected - expected[:, :1], angles)
-    centre = gaps.mean(axis=1)
-    gaps -= centre[:, None]
-    scatter = gaps @ gaps.T / gaps.shape[1]
-    observed = np.array(reading.values)[rows] - sensor.noise.mean[rows]
-    residual = wrapped(observed - expected[:, 0] - centre, angles)
+    angles = np.array([sensor.angles[row] for row in rows])
+    expected = model.expect(sensor, states, reading.step).take(rows, axis=0)
+    observed = np.array([reading.values[row] - sensor.noise.mean[row] for row in rows])
+    residual, cov = mean_residual(observed, expected, angles), scatter(expected, angles)
     ratio = 0.0
-    for row, gap, variance in zip(rows, residual, scatter.diagonal(), strict=True):
+    for row, gap, variance in zip(rows, residual, cov.diagonal(), strict=True):
         reach = noise_reach(sensor.noise.parts[row], gate)[int(gap > 0)] * reading.stretch[row]
         ratio = max(ratio, float(gap**2 / (gate**2 * variance + reach**2)))
-    return residual, scatter, ratio
+    return residual, cov, ratio
 
 
 @lru_cache(maxsize=256)

@@ -1,18 +1,114 @@
-"""Derivatives of a model's functions, by central differences."""
+"""A model's functions linearised at one state, by central differences."""
 
+import contextlib
+import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from rtpf.arrays import Flags, Floats
-from rtpf.derivatives import differentiate
-from rtpf.functions import Step
+from rtpf.derivatives import Differentiable, differentiate
+from rtpf.errors import ModelError
+from rtpf.functions import Step, read_only_rows
 from rtpf.model import Model
 from rtpf.motion import Transition
 from rtpf.noise import Noise
 from rtpf.sensors import Sensor
+from rtpf.stages import Stage
 
 _COPIES = 256  # that stand in for a motion known only by its sampler
+_SHARE = 0.01  # of a prior's deviation: the range over which a parameter matters
+
+
+class Lineariser:
+    """A function's value, and its Jacobian in its arguments and then its parameters.
+
+    One call does for all differences if the function takes arrays for its parameters, as tried on
+    `points` (arguments, n) at `step`. Without a `prior` the parameters are left out.
+    """
+
+    def __init__(self, map: Differentiable, prior: Noise | None, points: Floats, step: Step):
+        self._map, self._scale = map, _SHARE * prior.std if prior else np.empty(0)
+        self._together = False
+        if len(self._scale):
+            spread = np.outer(self._scale + 1e-6, np.sin(np.arange(points.shape[1]) + 1.0))
+            columns = np.vstack((points, np.array(step.p)[:, None] + spread))
+            with contextlib.suppress(ModelError), np.errstate(all="ignore"):
+                apart, together = self._apart(step, columns), self._at_once(step, columns)
+                self._together = np.allclose(apart, together, rtol=1e-12, atol=0, equal_nan=True)
+
+    def _at_once(self, step: Step, columns: Floats) -> Floats:
+        own = len(columns) - len(self._scale)
+        return self._map(columns[:own], step.having(read_only_rows(step.p, columns[own:])))
+
+    def _apart(self, step: Step, columns: Floats) -> Floats:
+        """One call for each set of parameters."""
+        own, groups = len(columns) - len(self._scale), dict[tuple[float, ...], list[int]]()
+        for index, values in enumerate(columns[own:].T.tolist()):
+            groups.setdefault(tuple(values), []).append(index)
+        out = np.empty((len(self._map.function.outputs), columns.shape[1]))
+        for each, group in groups.items():
+            out[:, group] = self._map(columns[:own, group], step.having(step.p._make(each)))
+        return out
+
+    def _values(self, step: Step, columns: Floats) -> Floats:
+        if not len(self._scale):
+            return self._map(columns, step)
+        if self._together:
+            try:
+                return self._at_once(step, columns)
+            except ModelError:  # a branch that the trial did not take may need plain numbers
+                pass
+        return self._apart(step, columns)
+
+    @np.errstate(all="ignore")
+    def __call__(self, point: list[float], scale: list[float], step: Step) -> tuple[Floats, Floats]:
+        if len(self._scale):
+            point, scale = [*point, *step.p], scale + self._scale.tolist()
+        return differentiate(partial(self._values, step), point, scale, self._map.angles)
+
+
+class MotionLineariser:
+    """Gives the moved state, its Jacobian in the states, noises and any uncertain parameters, and
+    the covariance of those noises."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, motion, stage = model, model.motion, Stage.of_motion(model)
+        self._prior = motion.prior if motion.prior.std.any() else None
+        self._mean, self._std = motion.noise.mean.tolist(), motion.noise.std.tolist()
+        if not isinstance(motion, Transition):
+            self._slopes = Lineariser(stage.map, self._prior, stage.trial_points, stage.trial_step)
+
+    def __call__(
+        self, state: Floats, scale: list[float], step: Step
+    ) -> tuple[Floats, Floats, Floats]:
+        motion = self._model.motion
+        if isinstance(motion, Transition):
+            moved, jacobian, cov = self._sampled(state, scale, step)
+        else:
+            moved, jacobian = self._slopes(state.tolist() + self._mean, scale + self._std, step)
+            cov = motion.noise.cov
+        if not math.isfinite(np.vdot(jacobian, jacobian)):
+            # At the edge of the function's domain, take the state to stay as it is.
+            jacobian = np.where(np.isfinite(jacobian), jacobian, np.eye(*jacobian.shape))
+            moved = np.where(np.isfinite(moved), moved, state)
+        return moved, jacobian, cov
+
+    @np.errstate(all="ignore")
+    def _sampled(
+        self, state: Floats, scale: list[float], step: Step
+    ) -> tuple[Floats, Floats, Floats]:
+        """Differences under common random numbers. The draws' scatter is the noise."""
+        model, steps = self._model, np.maximum(scale, 1e-6)
+        draws = _draws(model, state, step)
+        moved = draws.mean(axis=1)
+        shifted = [mean_move(model, state + shift, step) - moved for shift in np.diag(steps)]
+        parts = [np.array(shifted).T / steps, np.eye(len(state))]
+        if self._prior:
+            move = partial(mean_move, model, state)
+            parts.append(_parameter_slopes(move, step, self._prior, model.angles))
+        return moved, np.ascontiguousarray(np.hstack(parts)), np.atleast_2d(np.cov(draws)).copy()
 
 
 def mean_move(model: Model, state: Floats, step: Step, seed: float = 0.5) -> Floats:
@@ -26,30 +122,6 @@ def _draws(model: Model, state: Floats, step: Step, seed: float = 0.5) -> Floats
     return model.move(np.repeat(state[:, None], _COPIES, 1), np.full((1, _COPIES), seed), step)
 
 
-def linearise_motion(
-    model: Model, state: Floats, scale: Floats, step: Step
-) -> tuple[Floats, Floats, Floats]:
-    """The moved state, its Jacobian in the state, and the covariance that the noise adds."""
-    if isinstance(model.motion, Transition):  # differences under common random numbers
-        draws, steps = _draws(model, state, step), np.maximum(scale, 1e-6)
-        moved = draws.mean(axis=1)
-        shifted = [mean_move(model, state + shift, step) - moved for shift in np.diag(steps)]
-        return moved, np.array(shifted).T / steps, np.atleast_2d(np.cov(draws))
-    noise, size = model.motion.noise, len(state)
-    with np.errstate(all="ignore"):
-        moved, jacobian = differentiate(
-            lambda columns: model.move(columns[:size], columns[size:], step),
-            np.concatenate((state, noise.mean)),
-            np.concatenate((scale, noise.std)),
-            model.angles,
-        )
-    if not np.isfinite(jacobian).all():
-        # At the edge of the function's domain, take the state to stay as it is.
-        jacobian = np.where(np.isfinite(jacobian), jacobian, np.eye(*jacobian.shape))
-        moved = np.where(np.isfinite(moved), moved, state)
-    return moved, jacobian[:, :size], jacobian[:, size:] @ noise.cov @ jacobian[:, size:].T
-
-
 def linearise_sensor(
     model: Model, sensor: Sensor, state: Floats, scale: Floats, step: Step
 ) -> tuple[Floats, Floats]:
@@ -57,13 +129,10 @@ def linearise_sensor(
     return differentiate(lambda x: model.expect(sensor, x, step), state, scale, sensor.angles)
 
 
-def parameter_slopes(
-    function: Callable[[Step], Floats], step: Step, prior: Noise, angles: Flags | list[bool]
+def _parameter_slopes(
+    function: Callable[[Step], Floats], step: Step, prior: Noise, angles: Flags
 ) -> Floats:
-    """The Jacobian of a vector that depends on `step.p`, whose `prior` gives the scales."""
-
     def each(columns: Floats) -> Floats:
-        # One call for each column, since a user's function may need its parameters as scalars.
         return np.array([function(step.having(step.p._make(p))) for p in columns.T.tolist()]).T
 
-    return differentiate(each, np.array(step.p), 0.01 * prior.std, angles)[1]
+    return differentiate(each, step.p, _SHARE * prior.std, angles)[1]

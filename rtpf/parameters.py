@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from rtpf.arrays import Floats
 from rtpf.calibration.result import Calibration
 from rtpf.cloud import Cloud
 from rtpf.functions import Step
+from rtpf.kernels import kalman
 from rtpf.legs import Legs, Shift
 from rtpf.model import MOTION, Model
 from rtpf.sensitivity import Linearised, Sensitivity
@@ -41,8 +41,10 @@ class Parameters(NamedTuple):
             )
             for name, prior in model.priors.items()
         }
+        if priors:
+            kalman.load()
         uncertain = any(prior.cov.any() for prior in priors.values())
-        return cls.of(model, priors, Sensitivity(model, priors) if uncertain else None)
+        return cls.of(model, priors, Sensitivity.begin(model, priors) if uncertain else None)
 
     @classmethod
     def of(
@@ -69,20 +71,19 @@ class Parameters(NamedTuple):
         """Also returns the steps, with the values in force for the motion's parameters."""
         if self.sensitivity is None or not steps:
             return self, steps
-        if self.sensitivity.moves:
+        if self.sensitivity.functions.moves:
             steps = tuple(step.having(self.values[MOTION]) for step in steps)
-        return self._replace(sensitivity=self.sensitivity.moved(steps)), steps
+        return Parameters(*self[:3], self.sensitivity.moved(steps)), steps
 
     def widen(self, name: str, reading: Reading) -> Reading:
         """The reading with its noise widened by what the parameters leave unknown."""
         sensor = reading.sensor
         if self.sensitivity is None or not isinstance(sensor, Sensor):
             return reading
-        linearised = self.sensitivity.linearise(name, sensor, reading)
-        stretch, rows = np.array(reading.stretch), reading.present
-        unknown = self.sensitivity.unknown_variance(linearised) / sensor.noise.std[rows] ** 2
-        stretch[rows] = np.sqrt(stretch[rows] ** 2 + unknown)
-        return Widened(reading, stretch.tolist(), linearised)
+        linearised, stretch = self.sensitivity.linearise(name, reading), reading.stretch.copy()
+        for row, unknown in zip(reading.present, linearised.unknown.diagonal(), strict=True):
+            stretch[row] = math.sqrt(stretch[row] ** 2 + abs(unknown) / sensor.noise.cov[row, row])
+        return Widened(reading, stretch, linearised)
 
     def fused(self, reading: Reading, cloud: Cloud, summary: Floats) -> Parameters:
         """After `reading` has given `cloud`, which `summary` describes."""
@@ -90,7 +91,9 @@ class Parameters(NamedTuple):
         if sensitivity is None:
             return self
         if isinstance(reading, Widened) and isinstance(reading.sensor, Sensor):
-            sensitivity = sensitivity.fused(reading.linearised, reading.sensor.noise_cov(reading))
+            sensitivity = sensitivity.fused(
+                reading.linearised, reading.sensor.noise_cov(reading).copy()
+            )
         # The mean of several modes is a state that explains no reading.
         centre = summary[0] if sensitivity.covers(summary) else cloud.heaviest()
-        return self._replace(sensitivity=sensitivity.centred(centre))
+        return Parameters(*self[:3], sensitivity.centred(centre))

@@ -20,6 +20,7 @@ from rtpf.calibration.surprise import Surprise
 from rtpf.errors import Refused
 from rtpf.fields import Fields, number
 from rtpf.innovation import Innovation, Sampled
+from rtpf.kernels import kalman
 from rtpf.model import MOTION, Model
 
 _PATIENCE = 20  # readings in a row that the prior would explain and the fit does not
@@ -45,8 +46,10 @@ class Calibrator:
     ) -> None:
         self.model, self._layout, self._gate, self._memory = model, Layout(model), gate, memory
         self._drift = self._layout.vector(drift or {}, "drift")
+        self._converged = (CONVERGED * self._layout.std) ** 2
         self.version, self._t = 0, -math.inf
         self._sampled: int | None = 0  # the filter's readings so far; None once it fits its own
+        kalman.load()
         self._start_afresh()
         self.calibrations = self._results()
 
@@ -111,13 +114,11 @@ class Calibrator:
         news = innovation.sampled is not None and self._adopt(innovation.sampled)
         if innovation.sensitivity is not None:
             free, cov = self._layout.free, innovation.cov
-            slopes = innovation.sensitivity[:, free]
-            observed = innovation.residual + slopes @ innovation.parameters[free]
+            slopes = innovation.sensitivity.take(free, axis=1)
+            observed = innovation.residual + slopes.dot(innovation.parameters[free])
             # Heavy-tailed noise passes the filter's gate, yet must not drag a Gaussian fit along.
-            gap, reach = (
-                observed - slopes @ self._fit.mean,
-                self._gate * np.abs(cov.diagonal()) ** 0.5,
-            )
+            gap = observed - slopes.dot(self._fit.mean)
+            reach = self._gate * np.sqrt(np.abs(cov.diagonal()))
             self._admit(innovation.sensor, innovation.t, gap, slopes, cov, reach)
             self._fit.update(observed, slopes, cov)
         elif not news:
@@ -143,24 +144,27 @@ class Calibrator:
         if t > self._t > -math.inf:
             self._fit.elapse(t - self._t)
         self._t, layout = t, self._layout
-        surprise, unknown = self._surprises.setdefault(name, Surprise()), slopes @ self._fit.root
-        try:
-            white = np.linalg.solve(np.linalg.cholesky(cov), slopes @ layout.root)
-            scores = np.linalg.solve(np.linalg.cholesky(cov + unknown @ unknown.T), gap)
-        except np.linalg.LinAlgError:
-            raise Refused("out_of_range", "'cov' is not a covariance matrix") from None
+        surprise = self._surprises.get(name) or self._surprises.setdefault(name, Surprise())
+        slopes, cov = np.ascontiguousarray(slopes), np.ascontiguousarray(cov)
+        roots = self._fit.root, layout.root
+        proper, scores, unknown, information = kalman.scored(gap, slopes, cov, *roots)
+        if not proper:
+            raise Refused("out_of_range", "'cov' is not a covariance matrix")
         since, self._times[name] = max(t - self._times.get(name, t), 0.0), t
         kept = math.exp(-since / self._memory) if self._memory else 1.0
 
-        def beyond(gap: Floats, root: Floats) -> bool:
-            allowed = surprise.variance * reach**2 + self._gate**2 * np.sum(root**2, axis=1)
-            return bool(np.any(gap**2 > allowed))
+        variance, gate = surprise.variance, self._gate
 
-        if not beyond(gap, unknown * surprise.variance**0.5):
+        def beyond(gap: Floats, unknown: Floats, times: float) -> bool:
+            channels = zip(gap.tolist(), reach.tolist(), unknown.tolist(), strict=True)
+            return any(x * x > variance * r * r + gate * gate * times * u for x, r, u in channels)
+
+        if not beyond(gap, unknown, variance):
             surprise.add(scores.tolist(), kept)
             surprise.refused, self._sampled = 0, None
-            return self._observability.add(white)
-        if not beyond(gap + slopes @ (self._fit.mean - layout.mean), slopes @ layout.root):
+            return self._observability.add(information)
+        at_first = np.sum((slopes @ layout.root) ** 2, axis=1)
+        if not beyond(gap + slopes @ (self._fit.mean - layout.mean), at_first, 1.0):
             surprise.refused += 1
         if surprise.refused >= _PATIENCE:  # the sensor has changed, or the fit went astray
             self._start_afresh()
@@ -173,20 +177,20 @@ class Calibrator:
 
     def _results(self) -> dict[str, Calibration]:
         layout = self._layout
-        root = layout.white @ self._fit.root
+        root = layout.white.dot(self._fit.root)
         unobserved = self._observability.unobserved(root)
         excess = max((each.excess for each in self._surprises.values()), default=1.0)
         if excess > 1:  # the readings' share of the error grows by so much; the prior's does not
             axes, widths, _ = np.linalg.svd(root)
             root = axes * widths * np.sqrt(excess - (excess - 1) * np.minimum(widths, 1.0) ** 2)
-        root = layout.root @ root
-        narrow = np.sum(root**2, axis=1) <= (CONVERGED * layout.std) ** 2
+        root = layout.root.dot(root)
+        narrow = (root.dot(root.T).diagonal() <= self._converged).tolist()
         results = layout.calibrations(self.version, self._fit.mean, root, bool(self._sampled))
         for name, result in results.items():
             result.unobserved = layout.directions(name, unobserved)
             if result.unobserved:
                 result.status, result.advice = "unobservable", _advice(result.unobserved)
-            elif narrow[layout.rows[name]].all():
+            elif all(narrow[row] for row in layout.rows[name]):
                 result.status = "converged"
             elif not self.version:
                 result.status = "prior"

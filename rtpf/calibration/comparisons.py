@@ -14,7 +14,8 @@ from rtpf.errors import Refused
 from rtpf.fields import Fields, number, optional
 from rtpf.functions import Step
 from rtpf.innovation import noise_reach
-from rtpf.linearise import linearise_motion, mean_move
+from rtpf.kernels.kalman import carried
+from rtpf.linearise import mean_move
 from rtpf.model import MOTION, Model
 from rtpf.sensors import Sensor
 
@@ -79,9 +80,9 @@ def of_move(
         moved = mean_move(model, before, layout.step(MOTION, step, free), seed)
         return np.asarray(after - wrapped(after - moved, model.angles))
 
-    moved, _, cov = linearise_motion(
-        model, before, model.prior.std, layout.step(MOTION, step, mean)
-    )
+    present, size = layout.step(MOTION, step, mean), len(before)
+    moved, jacobian, noise_cov = layout.motion(before, model.prior.std.tolist(), present)
+    cov = carried(jacobian, noise_cov, size, np.zeros((size, size)))
     move = np.abs(wrapped(np.array([moved, after]).T - before[:, None], model.angles)).max(axis=1)
     cov = cov + np.diag((_STEP_ERROR * move + 1e-9 * np.abs(after) + 1e-100) ** 2)
     return Comparison(after, expect, cov, np.outer([gate, gate], np.sqrt(cov.diagonal())))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from rtpf.arrays import Floats
 from rtpf.calibration.result import Calibration
 from rtpf.errors import ModelError
 from rtpf.functions import Step
+from rtpf.linearise import MotionLineariser
 from rtpf.model import Model
 
 
@@ -39,6 +41,10 @@ class Layout:
             for owner in priors
         }
 
+    @cached_property
+    def motion(self) -> MotionLineariser:
+        return MotionLineariser(self.model)
+
     def values(self, free: Floats) -> Floats:
         """All parameters, given the uncertain ones."""
         values: Floats = self._nominal.copy()
@@ -65,6 +71,8 @@ class Layout:
 
         The rows are unit vectors of whitened parameters.
         """
+        if not len(units):
+            return []
         units = units @ self.root.T / self.std
         parts = [
             {
@@ -90,9 +98,9 @@ class Layout:
         details = {"sampled": True} if sampled else None
         for owner, part in self.model.parameter_columns.items():
             prior, own = self.model.priors[owner], factors[part]
-            if prior.std.any():
+            if self.rows[owner]:
                 value = dict(zip(prior.names, values[part].tolist(), strict=True))
                 results[owner] = Calibration(
-                    version, value, own @ own.T, "converging", own, details=details
+                    version, value, own.dot(own.T), "converging", own, details=details
                 )
         return results

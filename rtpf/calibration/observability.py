@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from rtpf.arrays import Floats
+from rtpf.kernels.kalman import definite
 
 CONVERGED = 0.1  # of the prior's deviation
 _ENOUGH = 32  # readings, before anything is called unobserved
@@ -20,17 +21,20 @@ class Observability:
     def __init__(self, size: int) -> None:
         self.count, self.recent = 0, np.zeros((2, size, size))
 
-    def add(self, slopes: Floats) -> None:
-        """A reading's whitened Jacobian."""
+    def add(self, information: Floats) -> None:
+        """That of one reading."""
         self.count += 1
         if self.count.bit_count() == 1:
             self.recent = np.array([np.zeros_like(self.recent[0]), self.recent[0]])
-        self.recent[0] += slopes.T @ slopes
+        self.recent[0] += information
 
     def unobserved(self, root: Floats) -> Floats:
         """Unit rows: where the covariance, root @ root.T, is still wide and no longer shrinks."""
-        if self.count < _ENOUGH or np.sum(root**2) < CONVERGED**2:
+        if self.count < _ENOUGH or np.vdot(root, root) < CONVERGED**2:
             return root[:0]
-        shares, axes = np.linalg.eigh(root.T @ self.recent.sum(axis=0) @ root)
+        gained = root.T.dot(self.recent[0] + self.recent[1]).dot(root)
+        if definite(gained, _STALLED):  # as is usual, and much quicker to tell
+            return root[:0]
+        shares, axes = np.linalg.eigh(gained)
         directions, widths, _ = np.linalg.svd(root @ axes[:, shares < _STALLED], False)
         return np.asarray(directions.T[widths > CONVERGED])

@@ -187,7 +187,7 @@ class RecursiveMAP(Named):
             raise ValueError(f"dt must be finite and not negative, not {dt}")
         if dt and self._memory < math.inf:
             self._forget(math.exp(-dt / self._memory))
-        if dt and self._drift.any():
+        if dt and np.count_nonzero(self._drift):
             steps = self._drift * math.sqrt(dt)
             if self._early:
                 # Readings can be solved together only while the parameters are about the same.

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from rtpf.arrays import Floats
 from rtpf.errors import Refused
 from rtpf.fields import LARGEST, number
+from rtpf.kernels.kalman import is_covariance
 
 
 class Calibration:
@@ -58,10 +59,7 @@ class Calibration:
         """This calibration, with the parameters that `newer` names replaced."""
         if not newer.names or set(newer.names) - set(self.names):
             raise Refused("unknown_parameter", f"the parameters must be among {list(self.names)}")
-        scale = np.sqrt(np.abs(newer.cov.diagonal())) + 1e-150
-        correlation = newer.cov / scale / scale[:, None]
-        skew = np.abs(correlation - correlation.T).max()
-        if not (skew < 1e-6 and np.linalg.eigvalsh(correlation)[0] > -1e-6):
+        if not is_covariance(newer.cov):
             raise Refused("out_of_range", "'cov' is not a covariance matrix")
         if newer.names == self.names:
             return newer
@@ -81,9 +79,9 @@ class Calibration:
 def matrix(values: Any, name: str, *shape: int | None) -> Floats:
     """`values` as finite numbers in a shape, of which None is any length; or `Refused`."""
     try:
-        array = np.array(values, dtype=float)
+        array = np.array(values, dtype=float, order="C")
         fits = all(size in (None, given) for size, given in zip(shape, array.shape, strict=True))
-        if fits and (np.abs(array) < LARGEST).all():
+        if fits and all(abs(each) < LARGEST for each in array.ravel().tolist()):
             return array
     except (TypeError, ValueError):
         pass
