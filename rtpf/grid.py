@@ -11,13 +11,15 @@ from rtpf.errors import ModelError
 from rtpf.recording import Node
 from rtpf.tracing import Traced, chain, untraced
 from rtpf.vector.elementwise import Elementwise
+from rtpf.vector.symbols import elementwise
 from rtpf.vector.values import INTEGER, Value, cast, fma, take, where
 
 
 class Grid:
     """`values[i, j]` lies at `origin + (i, j) * spacing`; `grid(a, b)` interpolates bilinearly.
 
-    Beyond its edges the grid keeps the edge's value.
+    Beyond its edges the grid keeps the edge's value. It holds a copy of the table, `values`,
+    which may be changed in place.
     """
 
     def __init__(
@@ -28,22 +30,36 @@ class Grid:
             raise ModelError(f"a grid needs at least 2 x 2 values, not {self.values.shape}")
         if not (np.isfinite(self.values).all() and all(spacing)):
             raise ModelError("a grid needs finite values and spacings that are not zero")
-        self.origin, self.spacing = origin, spacing
+        self._origin, self._spacing = tuple(map(float, origin)), tuple(map(float, spacing))
         self._address = float(self._values.ctypes.data)
 
     @property
     def values(self) -> Floats:
         return self._values
 
+    # Kernels hold these two, so they cannot be set.
+    @property
+    def origin(self) -> tuple[float, ...]:
+        return self._origin
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        return self._spacing
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Grid, (self._values, self.origin, self.spacing)
 
-    def __call__(self, first: ArrayLike, second: ArrayLike) -> Floats:
+    def __call__(self, first: ArrayLike, second: ArrayLike) -> Any:
         operands: Any = (first, second, self._address)
-        for each in operands:
-            if type(each) is Node:
-                return each.apply(self._look_up, operands)  # type: ignore[no-any-return]
-        return self._look_up(*operands)  # type: ignore[no-any-return]
+        kinds, look_up = (type(first), type(second)), self._look_up
+        if kinds == (Node, Node):
+            (constants := operands[0].constants).append(self._address)
+            return operands[0].then(look_up, (first, second, len(constants)))
+        if any(type(each) is np.ndarray and each.dtype == object for each in operands):
+            return elementwise(self, operands[:2])
+        if Node in kinds:
+            return operands[kinds.index(Node)].apply(look_up, operands)
+        return look_up(*operands)
 
     def _look_up(self, first: Any, second: Any, address: Any) -> Any:
         if Traced in (type(first), type(second)):

@@ -14,28 +14,63 @@ from typing import Any
 
 import numpy as np
 
-from rtpf.vector.functions import lowered, name_of
+from rtpf.rewriting import ON_OBJECTS, REWRITTEN
+from rtpf.vector.functions import gives_mask, lowered, name_of
 from rtpf.vector.symbols import Symbol, Untraceable, elementwise
 
 MOST_SYMBOLS = 50_000
-_LONGEST_TABLE = 4096
 _PLAIN = frozenset({float, int, np.float64})
+
+
+class Table(tuple[int, int]):
+    """Where an array is among the constants: its first place, and its length."""
 
 
 class Tape:
     """What the symbols of one function share."""
+
+    memory: Callable[[], dict[Any, Node]] = dict
 
     def __init__(self) -> None:
         self.constants: list[float] = []
         self.size = 0
         self.root = Node("root", (), self)
 
-    def constant(self, number: Any) -> int:
-        """A number's place among the constants, counted from one."""
+    def operand(self, number: Any) -> Node | int:
+        """A number's place among the constants, counted from one; or a mask for a truth value."""
         if type(number) not in _PLAIN and not isinstance(number, Real | np.bool_):
             raise Untraceable(f"a {type(number).__name__} together with particles")
         self.constants.append(float(number))
+        if isinstance(number, bool | np.bool_):
+            return self.root.then(np.not_equal, (len(self.constants), _FIXED[0]))
         return len(self.constants)
+
+    def node(self, value: Any) -> Node:
+        """The same for all particles, unless it is a node already."""
+        value = value if type(value) is Node else self.operand(value)
+        return value if type(value) is Node else self.root.then(np.positive, (value,))
+
+    def table(self, numbers: Any) -> Table:
+        first = len(self.constants) + 1
+        self.constants += np.asarray(numbers, dtype=float).tolist()
+        return Table((first, len(numbers)))
+
+    def admit(self, node: Node) -> None:
+        self.size += 1
+        if self.size > MOST_SYMBOLS:
+            raise Untraceable(f"over {MOST_SYMBOLS} operations")
+
+    # A node stands for a value, not for an array's memory. These three are where that matters.
+    # The spare constants make a new trace of the run, which `aliasing` then looks into.
+    def change(self, target: Any) -> None:
+        self.constants.append(0.0)
+
+    def copy(self, node: Node) -> Node:
+        self.constants.append(0.0)
+        return node
+
+    def view(self, node: Node) -> Any:
+        return Symbol.__array__(node)
 
 
 class Fixed:
@@ -65,70 +100,108 @@ def _arithmetic(function: Any, index: int, reflected: bool) -> Callable[..., Any
     return method
 
 
+def _in_place(method: Callable[..., Any]) -> Callable[..., Any]:
+    def changing(self: Node, other: Any) -> Any:
+        result = method(self, other)
+        self.tape.change(self)
+        return result
+
+    return changing
+
+
+def _comparison(function: Any) -> Callable[..., Any]:
+    return lambda self, other: self.__array_ufunc__(function, "__call__", self, other)
+
+
 class Node(Symbol):
     """`function` of `operands`: other nodes, places of constants, or `Fixed` numbers."""
 
-    __slots__ = ("constants", "function", "operands", "others", "quick", "tape")
-    shape, ndim, size, dtype = (1,), 1, 1, np.dtype(float)
+    __slots__ = ("constants", "dtype", "function", "operands", "others", "quick", "tape")
+    shape, ndim, size = (1,), 1, 1
 
     def __init__(self, function: Any, operands: tuple[Any, ...], tape: Tape) -> None:
         self.function, self.operands, self.tape = function, operands, tape
         self.constants = tape.constants
-        self.quick: list[dict[Any, Node]] = [{} for _ in range(8)]
-        self.others: dict[tuple[Any, ...], Node] = {}
-        tape.size += 1
-        if tape.size > MOST_SYMBOLS:
-            raise Untraceable(f"over {MOST_SYMBOLS} operations")
+        self.quick, self.others = [tape.memory() for _ in range(8)], tape.memory()
+        masks = [type(each) is Node and each.dtype == bool for each in operands]
+        self.dtype: Any = np.dtype(bool if masks and gives_mask(function, masks) else float)
+        if isinstance(function, np.ufunc):
+            lowered(function)
+        tape.admit(self)
 
     __add__, __radd__ = _arithmetic(np.add, 0, False), _arithmetic(np.add, 1, True)
     __sub__, __rsub__ = _arithmetic(np.subtract, 2, False), _arithmetic(np.subtract, 3, True)
     __mul__, __rmul__ = _arithmetic(np.multiply, 4, False), _arithmetic(np.multiply, 5, True)
     __truediv__ = _arithmetic(np.divide, 6, False)
     __rtruediv__ = _arithmetic(np.divide, 7, True)
-    __iadd__, __isub__, __imul__, __itruediv__ = __add__, __sub__, __mul__, __truediv__
+    __iadd__, __isub__, __imul__, __itruediv__ = map(
+        _in_place, (__add__, __sub__, __mul__, __truediv__)
+    )
+    __lt__, __le__, __gt__, __ge__ = map(
+        _comparison, (np.less, np.less_equal, np.greater, np.greater_equal)
+    )
 
     def __pow__(self, other: Any) -> Any:
-        if type(other) in (int, float) and other in _EXPONENTS:
-            return self.then(np.power, (self, _EXPONENTS[other]))
+        if type(other) in _PLAIN and other in _FIXED:
+            return self.then(np.power, (self, _FIXED[other]))
         return np.power(self, other)
 
     def __neg__(self) -> Any:
         return self.then(np.negative, (self,))
 
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
     def then(self, function: Any, operands: tuple[Any, ...]) -> Node:
-        key = (function, operands)
         try:
-            return self.others[key]
+            return self.others[function, operands]
         except KeyError:
-            if isinstance(function, np.ufunc):
-                lowered(function)
-            node = self.others[key] = Node(function, operands, self.tape)
+            node = self.others[function, operands] = Node(function, operands, self.tape)
             return node
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         if method == "__call__" and not options:  # the usual cases first
-            if ufunc in _REFLECTED and type(operands[0]) in _PLAIN:
-                return _REFLECTED[ufunc](self, operands[0])
-            if type(operands[0]) is type(operands[-1]) is Node and (ufunc, operands) in self.others:
-                return self.others[ufunc, operands]
-        return super().__array_ufunc__(ufunc, method, *operands, **options)
+            first, last, constants = operands[0], operands[-1], self.constants
+            if type(first) is type(last) is Node:
+                if (node := self.others.get((ufunc, operands))) is not None:
+                    return node
+            elif ufunc.nin == 2 and type(first) in _PLAIN:
+                constants.append(first)
+                return self.then(ufunc, (len(constants), self))
+            elif ufunc.nin == 2 and type(last) in _PLAIN and ufunc is not np.power:
+                constants.append(last)
+                return self.then(ufunc, (self, len(constants)))
+        if options.keys() != {"out"} or options["out"][0] is not operands[0]:
+            return super().__array_ufunc__(ufunc, method, *operands, **options)
+        target, result = operands[0], super().__array_ufunc__(ufunc, method, *operands)
+        self.tape.change(target)
+        if type(target) is np.ndarray and target.dtype == object:
+            target[...] = result
+            return target
+        return result
 
     def apply(self, function: Any, operands: tuple[Any, ...]) -> Any:
-        if function is np.power and isinstance(operands[1], Real) and operands[1] in _EXPONENTS:
-            return self ** float(operands[1])
-        constant = self.tape.constant
-        return self.then(function, tuple([x if type(x) is Node else constant(x) for x in operands]))
+        if function is np.power and type(operands[1]) in _PLAIN and operands[1] in _FIXED:
+            return self ** operands[1]
+        operand = self.tape.operand
+        return self.then(function, tuple([x if type(x) is Node else operand(x) for x in operands]))
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         if function is np.where and len(arguments) == 3:
             if np.ndarray in map(type, arguments):
                 return elementwise(np.where, arguments)
             return self.apply(np.where, arguments)
-        if function in _REWRITTEN:
-            return _REWRITTEN[function](*arguments, **options)
-        if function in _ON_OBJECTS:
+        if function in ON_OBJECTS:
             return function._implementation(*arguments, **options)
-        raise Untraceable(name_of(function))
+        if function not in REWRITTEN:
+            raise Untraceable(name_of(function))
+        try:
+            return REWRITTEN[function](*arguments, **options)
+        except TypeError as error:
+            raise Untraceable(f"{name_of(function)} with these arguments") from error
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return super().__array__() if copy else self.tape.view(self)
 
     def __len__(self) -> int:
         return 1
@@ -138,19 +211,35 @@ class Node(Symbol):
             return self.__array__()[index]
         raise Untraceable("indexing of particles")
 
-    def clip(self, min: Any = None, max: Any = None) -> Any:
-        raised = self if min is None else np.maximum(self, min)
-        return raised if max is None else np.minimum(raised, max)
+    def __setitem__(self, index: Any, value: Any) -> None:
+        raise Untraceable("assignment to some particles; np.where does without")
+
+    def clip(self, *limits: Any, **named: Any) -> Any:
+        return self.__array_function__(np.clip, (), (self, *limits), named)
+
+    def round(self, decimals: int = 0) -> Any:
+        return REWRITTEN[np.round](self, decimals)
+
+    def reshape(self, *shape: Any) -> Any:
+        return self.__array__().reshape(*shape)
 
     def copy(self) -> Node:
+        return self.tape.copy(self)
+
+    def ravel(self) -> Node:
         return self
 
-    conjugate = conj = copy
+    conjugate = conj = ravel
+    T = real = property(ravel)
 
     def astype(self, kind: Any) -> Any:
-        if np.dtype(kind) != float:
-            raise Untraceable(f"astype({np.dtype(kind)})")
-        return self * 1.0
+        if (kind := np.dtype(kind)) == self.dtype:
+            return self.copy()
+        if kind.kind == "b":
+            return self != 0.0
+        if self.dtype == bool and kind in (float, int):
+            return self * 1.0
+        raise Untraceable(f"astype({kind})")
 
     def __getattr__(self, name: str) -> Any:
         """NumPy applies a function to an array of objects by calling their method of its name."""
@@ -159,52 +248,4 @@ class Node(Symbol):
         raise (AttributeError if name.startswith("_") else Untraceable)(f".{name}")
 
 
-class Table(tuple[int, int]):
-    """Where an array is among the constants: its first place, and its length."""
-
-
-def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
-    if type(x) is not Node or not 2 <= len(xp) == len(fp) <= _LONGEST_TABLE:
-        raise Untraceable(f"np.interp, unless in a table of 2 to {_LONGEST_TABLE} numbers")
-    tables = []
-    for each in (xp, fp):
-        tables.append(Table((len(x.constants) + 1, len(each))))
-        x.constants += np.asarray(each, dtype=float).tolist()
-    result: Any = x.then(np.interp, (x, *tables))
-    result = result if left is None else np.where(x < xp[0], left, result)
-    return result if right is None else np.where(x > xp[-1], right, result)
-
-
-def _select(condlist: Any, choicelist: Any, default: Any = 0.0) -> Any:
-    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
-        default = np.where(condition, choice, default)
-    return default
-
-
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, **limits: Any) -> Any:
-    return Node.clip(a, limits.get("min", a_min), limits.get("max", a_max))
-
-
-def _like(a: Node, fill_value: Any) -> Any:
-    return fill_value if type(fill_value) is Node else a.tape.root.apply(np.positive, (fill_value,))
-
-
-_EXPONENTS = {each: Fixed(float(each)) for each in (*range(-4, 9), 0.5, -0.5)}
-_REFLECTED = {
-    np.add: Node.__radd__,
-    np.subtract: Node.__rsub__,
-    np.multiply: Node.__rmul__,
-    np.divide: Node.__rtruediv__,
-}
-_REWRITTEN: dict[Any, Callable[..., Any]] = {
-    np.clip: _clip,
-    np.interp: _interp,
-    np.select: _select,
-    np.full_like: _like,
-    np.zeros_like: lambda a: _like(a, 0.0),
-    np.ones_like: lambda a: _like(a, 1.0),
-    np.copy: lambda a: a,
-    np.round: lambda a: np.rint(a),
-    np.shape: lambda a: a.shape,
-}
-_ON_OBJECTS = {np.stack, np.vstack, np.column_stack, np.polyval, np.broadcast_arrays}
+_FIXED = {each: Fixed(float(each)) for each in (*range(-4, 9), 0.5, -0.5)}

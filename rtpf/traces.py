@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
+from rtpf.aliasing import check_aliasing, user_line
 from rtpf.arrays import Floats
 from rtpf.derivatives import Differentiable
 from rtpf.errors import ModelError
@@ -131,24 +133,22 @@ class Recorder:
             return self._opaque
 
     def _look_up(self, result: Any, step: Any) -> Trace:
-        outputs = []
+        outputs, used = [], len(self.constants)
         for name in self.map.function.outputs:
-            (output,) = (
-                np.ravel(result[name]) if type(result[name]) is np.ndarray else [result[name]]
-            )
-            plain = type(output) is not Node
-            outputs.append(self._tape.root.apply(np.positive, (output,)) if plain else output)
+            output = result[name].item() if type(result[name]) is np.ndarray else result[name]
+            outputs.append(output if type(output) is Node else self._tape.node(output))
         key = (tuple(outputs) if self._count > 1 else outputs[0]), len(result), len(self.constants)
         if key not in self._known:
             if len(self._known) >= MOST_TRACES:
                 raise Untraceable(f"over {MOST_TRACES} different sequences of operations")
+            check_aliasing(self.map, len(self._points), step, self.constants[:used])
             trace = Trace(self.map, outputs, len(self.constants))
             with np.errstate(all="ignore"):
                 replayed = trace.replay(list(self._points), np.array(self.constants))
                 for own, real in zip(replayed, self.map(self._points, step), strict=True):
                     slack = 1e-9 * np.abs(real[np.isfinite(real)]).max(initial=0.0)
                     if not np.allclose(own, real, rtol=1e-9, atol=slack, equal_nan=True):
-                        raise Untraceable("a change in place, or a result that is not repeated")
+                        raise Untraceable("it gives another result on symbols than on arrays")
             self._known[key] = trace
         return self._known[key]
 
@@ -160,7 +160,10 @@ class Recorder:
         except ModelError:
             if not isinstance(error, Untraceable):
                 return
-        reason = explain(error).replace("Untraceable: ", "")
+        reason = explain(error)
+        for each in (error, error.__cause__):  # NumPy may have wrapped it
+            if isinstance(each, Untraceable):
+                reason = f"{user_line(traceback.extract_tb(error.__traceback__))}: {each}"
         self.cause = self._opaque.cause = f"{self.map.function.label} runs in NumPy{reason}"
 
 

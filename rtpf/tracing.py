@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from rtpf.vector.functions import DERIVED
+from rtpf.vector.functions import derived
 
 # For each operand, the derivative as a function of the result and the operands.
 _RULES: dict[Any, tuple[Callable[..., Any], ...]] = {
@@ -24,6 +24,7 @@ _RULES: dict[Any, tuple[Callable[..., Any], ...]] = {
     np.remainder: (lambda y, a, b: 1.0, lambda y, a, b: -np.floor(a / b)),
     np.arctan2: (lambda y, a, b: b / (a * a + b * b), lambda y, a, b: -a / (a * a + b * b)),
     np.copysign: (lambda y, a, b: np.sign(a) * np.sign(y), lambda y, a, b: 0.0),
+    np.logaddexp: (lambda y, a, b: np.exp(a - y), lambda y, a, b: np.exp(b - y)),
     np.negative: (lambda y, a: -1.0,),
     np.absolute: (lambda y, a: np.sign(a),),
     np.sqrt: (lambda y, a: 0.5 / y,),
@@ -34,6 +35,7 @@ _RULES: dict[Any, tuple[Callable[..., Any], ...]] = {
     np.sin: (lambda y, a: np.cos(a),),
     np.cos: (lambda y, a: -np.sin(a),),
     np.tanh: (lambda y, a: 1 - y * y,),
+    np.arcsinh: (lambda y, a: 1 / np.hypot(a, 1.0),),
 }
 _FLAT: set[Any] = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
 _FLAT |= {np.sign, np.floor, np.ceil, np.rint, np.trunc, np.logical_and, np.logical_or}
@@ -52,7 +54,7 @@ class Traced(NDArrayOperatorsMixin):
         if method != "__call__" or options:
             return NotImplemented
         if not (ufunc in _RULES or ufunc in _FLAT):
-            return DERIVED[ufunc](*operands) if ufunc in DERIVED else NotImplemented
+            return parts(*operands) if (parts := derived(ufunc)) else NotImplemented
         values = [untraced(operand) for operand in operands]
         result = ufunc(*values)
         if ufunc in _FLAT:

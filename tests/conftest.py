@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,13 @@ from harness import Bench
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Before the tests are collected, since building a model compiles too."""
+    folder = tempfile.TemporaryDirectory(prefix="rtpf-kernels-")
+    config.add_cleanup(folder.cleanup)
+    os.environ["RTPF_CACHE_DIR"] = folder.name
 
 
 @pytest.fixture

@@ -102,12 +102,20 @@ def weight(x: Value) -> Any:
 
 
 def exp(x: Value) -> Any:
-    return rarely(x > 709.0, primitive("@exp")(x), weight(x))
+    subnormal = abs(x + 727.0) < 19.0
+    return rarely((x > 709.0) | subnormal, primitive("@exp")(x), weight(x))
+
+
+def exp2(x: Value) -> Any:
+    whole = np.rint(x)
+    power = from_bits(shift_left(add_bits(to_bits(whole + _ROUNDER), 1023), 52))
+    return rarely(abs(x) > 1000.0, primitive("@exp2")(x), power * weight((x - whole) * math.log(2)))
 
 
 def expm1(x: Value) -> Any:
     power, rest = _exp_parts(x)
-    return rarely(abs(x) > 700.0, primitive("@exp")(x) - 1.0, fma(power, rest, power - 1.0))
+    result = rarely(abs(x) > 700.0, primitive("@exp")(x) - 1.0, fma(power, rest, power - 1.0))
+    return np.copysign(result, x)
 
 
 def _log_parts(x: Any) -> tuple[Any, Any]:
@@ -131,6 +139,14 @@ def log(x: Value) -> Any:
     return rarely((x > 0.0) & (x < _SMALLEST), primitive("@log")(x), value)
 
 
+def log2(x: Value) -> Any:
+    whole, ratio = _log_parts(x)
+    square = ratio * ratio
+    rest = fma(ratio * square, polynomial(square, _ATANH), 2.0 * ratio)
+    ordinary = (x >= _SMALLEST) & (x < math.inf)
+    return rarely(~ordinary, primitive("@log2")(x), fma(rest, 1 / math.log(2), whole))
+
+
 def _sine(x: Value, offset: float) -> Any:
     """sin(x + offset * pi), for an offset of 0 or 1/2."""
     shifted = fma(x, 1 / math.pi, offset) + _ROUNDER
@@ -139,6 +155,8 @@ def _sine(x: Value, offset: float) -> Any:
         rest = fma(halves, -part, rest)
     square = rest * rest
     sine = fma(rest * square, polynomial(square, _SIN), rest)
+    # Never past one, or the arccos of a cosine could be NaN.
+    sine = np.copysign(where(abs(sine) > 1.0, 1.0, sine), rest)
     return from_bits(xor_bits(to_bits(sine), shift_left(to_bits(shifted), 63)))
 
 

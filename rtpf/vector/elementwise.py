@@ -36,7 +36,8 @@ class Elementwise:
         rows[:, every.size :] = 0.5
         for index, array in enumerate(arrays):
             rows[index, : every.size].reshape(every.shape)[...] = array
-        self._prepare(self._constants(*constants), None, derived)
+        given = self._constants(*constants)  # kept, as the body may read tables among them
+        self._prepare(given, None, derived)
         first = ctypes.byref(ctypes.c_char.from_buffer(rows.data))
         self._body(first, rows.shape[1], None, 0, every.size, derived, None)
         return rows[0, : every.size].reshape(every.shape)

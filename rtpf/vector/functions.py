@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rtpf.vector import elementary
+from rtpf.vector.special import special
 from rtpf.vector.symbols import Untraceable
 from rtpf.vector.values import FLAG, Value, cast, compare, is_flag, primitive, rarely, where
 
@@ -22,8 +23,6 @@ def _is(value: Any, number: float) -> bool:
 # Plain zeros and ones are a matrix's structure, and cost nothing. A model's own numbers never
 # come here as plain ones, so it keeps the NaN of 0 * inf.
 def _add(a: Any, b: Any) -> Any:
-    if is_flag(a) and is_flag(b):
-        return _either(a, b)
     return cast(b) if _is(a, 0) else cast(a) if _is(b, 0) else primitive("fadd")(a, b)
 
 
@@ -48,9 +47,34 @@ def _power(base: Any, exponent: Any) -> Any:
 
 
 def _remainder(a: Any, b: Any) -> Any:
-    rest = primitive("@fma")(-np.floor(a / b), b, a)
+    a, b = cast(a), cast(b)
+    whole = np.floor(a / b)
+    ordinary = (abs(whole) < 2.0**52) & (abs(b) < math.inf)
+    rest = rarely(~ordinary, primitive("frem")(a, b), primitive("@fma")(-whole, b, a))
     # The quotient may have been rounded up to a whole number.
-    return where(rest * b < 0.0, rest + b, rest)
+    return np.copysign(where(rest * np.copysign(1.0, b) < 0.0, rest + b, rest), b)
+
+
+def _floor_divide(a: Any, b: Any) -> Any:
+    rest, ratio = np.fmod(a, b), a / b
+    whole = np.rint((a - rest) / b) - 1.0 * (rest * np.copysign(1.0, b) < 0.0)
+    return np.where(b == 0.0, ratio, np.copysign(whole, ratio))
+
+
+def _hypot(a: Any, b: Any) -> Any:
+    a, b = cast(a), cast(b)
+    squares = a * a + b * b
+    scale = where(squares > 1.0, 2.0**-600, 2.0**600)
+    scaled = np.sqrt(np.square(a * scale) + np.square(b * scale)) / scale
+    odd = where(np.isinf(a) | np.isinf(b), math.inf, scaled)
+    return rarely(~((squares > 1e-290) & (squares < math.inf)), odd, np.sqrt(squares))
+
+
+def _log10(x: Any) -> Any:
+    """Exact at powers of ten, since its result is often rounded down."""
+    result = np.log(x) / math.log(10)
+    whole = np.rint(result)
+    return where(abs(result - whole) < 3e-16 * abs(whole), whole, result)
 
 
 def _log1p(x: Any) -> Any:
@@ -60,15 +84,37 @@ def _log1p(x: Any) -> Any:
 
 def _tanh(x: Any) -> Any:
     fall = np.expm1(-2.0 * abs(x))
-    return np.where(x < 0.0, fall, -fall) / (fall + 2.0)
+    return np.copysign(fall / (fall + 2.0), x)
 
 
 def _sinh(x: Any) -> Any:
-    return 0.5 * (np.expm1(x) - np.expm1(-x))
+    half = np.expm1(0.5 * x) - np.expm1(-0.5 * x)  # the whole would overflow too soon
+    return half * (0.5 * (np.exp(0.5 * x) + np.exp(-0.5 * x)))
+
+
+def _arcsinh(x: Any) -> Any:
+    size = abs(x)
+    near = np.log1p(size + x * x / (1.0 + np.sqrt(1.0 + x * x)))
+    return np.copysign(np.where(size > 1e8, np.log(size) + math.log(2), near), x)
+
+
+def _arccosh(x: Any) -> Any:
+    near = np.log1p((x - 1.0) + np.sqrt(x - 1.0) * np.sqrt(x + 1.0))
+    return np.where(x > 1e8, np.log(x) + math.log(2), near)
+
+
+def _cbrt(x: Any) -> Any:
+    root = np.copysign(abs(x) ** (1 / 3), x)
+    better = root + (x / (root * root) - root) / 3.0  # a step of Newton's
+    return np.where(np.isnan(better), root, better)
 
 
 def _logaddexp(a: Any, b: Any) -> Any:
     return np.maximum(a, b) + np.log1p(np.where(a == b, 1.0, np.exp(-abs(a - b))))
+
+
+def _logaddexp2(a: Any, b: Any) -> Any:
+    return np.maximum(a, b) + np.where(a == b, 1.0, np.log1p(np.exp2(-abs(a - b))) / math.log(2))
 
 
 # In terms of other NumPy functions, so that these also serve for derivatives.
@@ -79,18 +125,21 @@ DERIVED: dict[Any, Callable[..., Any]] = {
     np.fabs: abs,
     np.float_power: np.power,
     np.hypot: lambda a, b: np.sqrt(a * a + b * b),
-    np.cbrt: lambda x: np.sign(x) * abs(x) ** (1 / 3),
+    np.cbrt: _cbrt,
     np.exp2: lambda x: np.exp(x * math.log(2)),
     np.log2: lambda x: np.log(x) / math.log(2),
     np.log10: lambda x: np.log(x) / math.log(10),
     np.log1p: _log1p,
     np.logaddexp: _logaddexp,
+    np.logaddexp2: _logaddexp2,
     np.tan: lambda x: np.sin(x) / np.cos(x),
     np.arctan: lambda x: np.arctan2(x, 1.0),
     np.arcsin: lambda x: np.arctan2(x, np.sqrt((1.0 - x) * (1.0 + x))),
     np.arccos: lambda x: np.arctan2(np.sqrt((1.0 - x) * (1.0 + x)), x),
     np.sinh: _sinh,
-    np.cosh: lambda x: 0.5 * (np.exp(x) + np.exp(-x)),
+    np.cosh: lambda x: 1.0 + 2.0 * np.sinh(0.5 * x) ** 2,
+    np.arcsinh: _arcsinh,
+    np.arccosh: _arccosh,
     np.tanh: _tanh,
     np.arctanh: lambda x: 0.5 * (np.log1p(x) - np.log1p(-x)),
     np.radians: lambda x: x * (math.pi / 180),
@@ -101,10 +150,11 @@ DERIVED: dict[Any, Callable[..., Any]] = {
     np.minimum: lambda a, b: np.where((a < b) | (a != a), a, b),
     np.fmax: lambda a, b: np.where((a > b) | (b != b), a, b),
     np.fmin: lambda a, b: np.where((a < b) | (b != b), a, b),
-    np.sign: lambda x: np.where(x > 0.0, 1.0, np.where(x < 0.0, -1.0, x)),
+    np.sign: lambda x: np.where(x > 0.0, 1.0, np.where(x < 0.0, -1.0, abs(x))),
+    np.signbit: lambda x: np.copysign(1.0, x) < 0.0,
     np.heaviside: lambda x, at: np.where(x == 0.0, at, 0.5 * (np.sign(x) + 1.0)),
-    np.floor_divide: lambda a, b: np.rint((a - np.remainder(a, b)) / b),
-    np.fmod: lambda a, b: np.sign(a) * np.remainder(abs(a), abs(b)),
+    np.floor_divide: _floor_divide,
+    np.fmod: lambda a, b: np.copysign(1.0, a) * np.remainder(abs(a), abs(b)),
     np.isnan: lambda x: x != x,
     np.isinf: lambda x: abs(x) == math.inf,
     np.isfinite: lambda x: abs(x) < math.inf,
@@ -125,6 +175,10 @@ _LOWERED: dict[Any, Callable[..., Any]] = DERIVED | {
     np.copysign: primitive("@copysign"),
     np.power: _power,
     np.remainder: _remainder,
+    np.hypot: _hypot,
+    np.exp2: lambda x: elementary.exp2(cast(x)),
+    np.log2: lambda x: elementary.log2(cast(x)),
+    np.log10: _log10,
     np.exp: lambda x: elementary.exp(cast(x)),
     np.expm1: lambda x: elementary.expm1(cast(x)),
     np.log: lambda x: elementary.log(cast(x)),
@@ -149,10 +203,36 @@ _LOWERED: dict[Any, Callable[..., Any]] = DERIVED | {
 }
 
 
+_BITWISE = {np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert}
+_TESTS: set[Any] = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
+_TESTS |= {np.logical_and, np.logical_or, np.logical_xor, np.logical_not}
+_TESTS |= {np.isnan, np.isinf, np.isfinite, np.signbit}
+
+
+def derived(function: Any) -> Callable[..., Any] | None:
+    return DERIVED.get(function) or special(function)
+
+
 def lowered(function: Any) -> Callable[..., Any]:
-    if function not in _LOWERED:
+    if not (found := _LOWERED.get(function) or special(function)):
         raise Untraceable(name_of(function))
-    return _LOWERED[function]
+    return found
+
+
+def gives_mask(function: Any, masks: list[bool]) -> bool:
+    """Whether the result holds truth values, given which operands do.
+
+    Arithmetic on masks alone is refused: their sum is an `or`, but a count within np.sum.
+    """
+    if function is np.where:
+        return all(masks[1:])
+    if function in _TESTS or not isinstance(function, np.ufunc):
+        return function in _TESTS
+    if all(masks) and function not in (*_BITWISE, np.multiply, np.maximum, np.minimum):
+        raise Untraceable(f"{name_of(function)} of masks alone")
+    if function in _BITWISE and not all(masks):
+        raise Untraceable(f"{name_of(function)} of numbers")
+    return all(masks)
 
 
 def name_of(function: Any) -> str:

@@ -23,6 +23,7 @@ from rtpf.vector.emitter import Loop, assemble
 _FEATURES = llvm.get_host_cpu_features()
 REGISTER = 8 if _FEATURES.get("avx512f") else 4
 """The float64 numbers in a vector register."""
+_TARGET = (llvm.get_process_triple(), llvm.get_host_cpu_name(), _FEATURES.flatten())
 _MOST_FILES = 5000
 _loading = threading.Lock()
 
@@ -37,8 +38,7 @@ class Kernel(NamedTuple):
 
 def compiled(loops: Sequence[Loop]) -> Kernel:
     assembly, derived = assemble(loops)
-    target = (llvm.llvm_version_info, llvm.get_host_cpu_name(), _FEATURES.flatten())
-    key = hashlib.sha256(f"{target}{llvm.get_process_triple()}{assembly}".encode()).hexdigest()
+    key = hashlib.sha256(f"{llvm.llvm_version_info}{_TARGET}{assembly}".encode()).hexdigest()
     names, engine = [f"{name}_{key}" for name in ("prepare", "body")], _engine()
     with _loading:
         if not engine.get_function_address(names[0]):
@@ -60,8 +60,8 @@ def cache_folder() -> Path:
 def _machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    cpu, features = llvm.get_host_cpu_name(), _FEATURES.flatten()
+    triple, cpu, features = _TARGET
+    target = llvm.Target.from_triple(triple)
     return target.create_target_machine(cpu, features, opt=2, codemodel="jitdefault", jit=True)
 
 
@@ -76,12 +76,17 @@ def _translate(assembly: str) -> bytes:
     return bytes(_machine().emit_object(module))
 
 
+def _seal(path: Path, code: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + code).digest()
+
+
 def _read(path: Path) -> bytes | None:
-    """None if the file is missing or damaged."""
-    with contextlib.suppress(OSError):
-        content = path.read_bytes()
-        if content[:32] == hashlib.sha256(content[32:]).digest():
-            return content[32:]
+    """None if the file is missing or damaged, or if another user could have written it."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        status = os.fstat(file.fileno())
+        if status.st_uid == os.geteuid() and not status.st_mode & 0o022:
+            seal, code = file.read(32), file.read()
+            return code if seal == _seal(path, code) else None
     return None
 
 
@@ -89,9 +94,13 @@ def _write(path: Path, code: bytes) -> None:
     """Without a folder to write in, the next process compiles again."""
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".kernel", delete=False) as file:
-            file.write(hashlib.sha256(code).digest() + code)
-        os.replace(file.name, path)
+        handle, draft = tempfile.mkstemp(dir=path.parent, suffix=".kernel")
+        try:
+            with open(handle, "wb") as file:
+                file.write(_seal(path, code) + code)
+            os.replace(draft, path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
         if path.name.startswith("00"):  # now and then
             files = sorted(path.parent.glob("*.kernel"), key=os.path.getmtime)
             for old in files[:-_MOST_FILES]:

@@ -40,10 +40,10 @@ class Symbol(NDArrayOperatorsMixin):
         return array
 
     def __bool__(self) -> bool:
-        raise Untraceable("a test of particles' values outside np.where")
+        raise Untraceable("a choice by particles' values, such as `if` or np.min of a list")
 
     def __float__(self) -> float:
-        raise Untraceable("particles' values as one plain number")
+        raise Untraceable("particles' values as plain numbers, or in an array of floats")
 
 
 def elementwise(function: Any, operands: tuple[Any, ...]) -> Any:
