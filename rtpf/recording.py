@@ -38,7 +38,10 @@ class Tape:
 
     def operand(self, number: Any) -> Node | int:
         """A number's place among the constants, counted from one; or a mask for a truth value."""
-        if type(number) not in _PLAIN and not isinstance(number, Real | np.bool_):
+        if type(number) in _PLAIN:
+            self.constants.append(number)
+            return len(self.constants)
+        if not isinstance(number, Real | np.bool_):
             raise Untraceable(f"a {type(number).__name__} together with particles")
         self.constants.append(float(number))
         if isinstance(number, bool | np.bool_):
@@ -109,7 +112,7 @@ def _in_place(method: Callable[..., Any]) -> Callable[..., Any]:
     return changing
 
 
-def _comparison(function: Any) -> Callable[..., Any]:
+def _binary(function: Any) -> Callable[..., Any]:
     return lambda self, other: self.__array_ufunc__(function, "__call__", self, other)
 
 
@@ -137,14 +140,14 @@ class Node(Symbol):
     __iadd__, __isub__, __imul__, __itruediv__ = map(
         _in_place, (__add__, __sub__, __mul__, __truediv__)
     )
-    __lt__, __le__, __gt__, __ge__ = map(
-        _comparison, (np.less, np.less_equal, np.greater, np.greater_equal)
+    __lt__, __le__, __gt__, __ge__, __mod__ = map(
+        _binary, (np.less, np.less_equal, np.greater, np.greater_equal, np.remainder)
     )
 
     def __pow__(self, other: Any) -> Any:
-        if type(other) in _PLAIN and other in _FIXED:
-            return self.then(np.power, (self, _FIXED[other]))
-        return np.power(self, other)
+        if type(other) not in _PLAIN:
+            return np.power(self, other)
+        return self.then(np.power, (self, _FIXED.get(other) or self.tape.operand(other)))
 
     def __neg__(self) -> Any:
         return self.then(np.negative, (self,))
@@ -162,6 +165,8 @@ class Node(Symbol):
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         if method == "__call__" and not options:  # the usual cases first
             first, last, constants = operands[0], operands[-1], self.constants
+            if type(first) in _PLAIN and ufunc in _REFLECTED:  # a NumPy number before an operator
+                return _REFLECTED[ufunc](self, first)
             if type(first) is type(last) is Node:
                 if (node := self.others.get((ufunc, operands))) is not None:
                     return node
@@ -248,4 +253,10 @@ class Node(Symbol):
         raise (AttributeError if name.startswith("_") else Untraceable)(f".{name}")
 
 
+_REFLECTED = {
+    np.add: Node.__radd__,
+    np.subtract: Node.__rsub__,
+    np.multiply: Node.__rmul__,
+    np.divide: Node.__rtruediv__,
+}
 _FIXED = {each: Fixed(float(each)) for each in (*range(-4, 9), 0.5, -0.5)}

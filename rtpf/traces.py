@@ -144,13 +144,24 @@ class Recorder:
             check_aliasing(self.map, len(self._points), step, self.constants[:used])
             trace = Trace(self.map, outputs, len(self.constants))
             with np.errstate(all="ignore"):
-                replayed = trace.replay(list(self._points), np.array(self.constants))
-                for own, real in zip(replayed, self.map(self._points, step), strict=True):
-                    slack = 1e-9 * np.abs(real[np.isfinite(real)]).max(initial=0.0)
-                    if not np.allclose(own, real, rtol=1e-9, atol=slack, equal_nan=True):
-                        raise Untraceable("it gives another result on symbols than on arrays")
+                self._compare(trace, step)
             self._known[key] = trace
         return self._known[key]
+
+    def _compare(self, trace: Trace, step: Any) -> None:
+        """Odd points show where NaNs go: np.nan_to_num, for one, skips an array of symbols."""
+        usual, first = self._points.shape[1], self._points[:, :1]
+        each_nan = np.where(np.eye(len(first), dtype=bool), np.nan, first)
+        points = np.hstack([self._points, -self._points, np.zeros_like(first), each_nan])
+        replayed = trace.replay(list(points), np.array(self.constants, dtype=float))
+        for own, real in zip(replayed, self.map(points, step), strict=True):
+            own = np.broadcast_to(own, real.shape)
+            if (np.isnan(own) != np.isnan(real)).any():
+                raise Untraceable("it treats NaN differently in a stack of symbols")
+            own, real = own[:usual], real[:usual]
+            slack = 1e-9 * np.abs(real[np.isfinite(real)]).max(initial=0.0)
+            if not np.allclose(own, real, rtol=1e-9, atol=slack, equal_nan=True):
+                raise Untraceable("it gives another result on symbols than on arrays")
 
     def _give_up(self, error: Exception, step: Any) -> None:
         """For good, unless this step would have failed with real arrays too."""

@@ -214,7 +214,7 @@ GRID = rtpf.Grid(np.add.outer(np.arange(4.0) ** 2, np.arange(4.0)), (-1, -1), (1
         (lambda a, b: np.degrees(a) * np.radians(b) + np.square(+a) + np.sign(b), True),
         (lambda a, b: np.where(a > b, a * b, 1.0) + np.clip(a, 0.3, b) + GRID(a, b), True),
         (lambda a, b: np.sinh(a) * np.log1p(b), True),
-        (lambda a, b: np.arcsinh(a) * b, False),
+        (lambda a, b: np.i0(a) * b, False),
         (lambda a, b: np.array([2.0, 3.0]) @ np.array([a * a, b]), False),
     ],
 )

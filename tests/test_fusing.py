@@ -279,6 +279,15 @@ def test_these_run_in_numpy_and_say_why(name):
     assert f"test_fusing.py line {line}" in said
 
 
+def test_nans_that_are_replaced_within_a_stack():
+    def direction(x, s):
+        velocity = np.array(x) * (x.a < 50 - 50 * s.u.k)
+        return x.b + np.nan_to_num(velocity / np.linalg.norm(velocity, axis=0))[1]
+
+    (said,) = as_motion(direction)
+    assert "NaN" in said
+
+
 def test_a_likelihood_with_context_and_missing_channels():
     def likelihood(x, reading, step):
         rate = np.exp(0.3 * x.a) * step.c.exposure
