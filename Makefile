@@ -18,6 +18,9 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/throughput.py
+	$(BIN)/python benchmarks/equal_error.py
+	$(BIN)/python benchmarks/overheads.py
+	$(BIN)/python benchmarks/quasi.py
 	$(BIN)/python benchmarks/deadlines.py
 	$(BIN)/python benchmarks/stream.py
 	$(BIN)/python benchmarks/recursion.py

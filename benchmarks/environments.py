@@ -4,7 +4,12 @@ import subprocess
 import venv
 from pathlib import Path
 
-REQUIREMENTS = {"particles": ["particles==0.4", "numpy<2"], "filterpy": ["filterpy==1.4.5"]}
+REQUIREMENTS = {
+    "particles": ["particles==0.4", "numpy<2"],
+    "cuthbert": ["cuthbert==0.1.1", "jax==0.10.2"],
+    "filterpy": ["filterpy==1.4.5"],
+    "matplotlib": ["matplotlib"],
+}
 
 
 def python_for(peer: str) -> Path:

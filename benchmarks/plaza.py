@@ -1,6 +1,6 @@
 """The Plaza1 recording through sockets and through `rtpf run`, scored against its survey.
 
-Usage: plaza.py FOLDER, which holds plaza1.jsonl and plaza1_truth.csv.
+Usage: plaza.py FOLDER [--quick], where FOLDER holds plaza1.jsonl and plaza1_truth.csv.
 """
 
 import json
@@ -14,27 +14,42 @@ import numpy as np
 
 from link import RTPF
 
+SETTLING = 120.0  # seconds from the first estimate
 
-def main(folder: Path) -> None:
+
+def score(command: list[str], seed: int, truth: np.ndarray) -> float:
+    """Prints a run's figures, and returns its position RMSE (m) once it has settled."""
+    with tempfile.TemporaryDirectory() as scratch:
+        began, table = time.perf_counter(), Path(scratch) / "estimates.csv"
+        arguments = [*RTPF, *command, f"--seed={seed}", "--json", "-o", table]
+        summary = json.loads(subprocess.run(arguments, capture_output=True, check=True).stdout)
+        seconds = time.perf_counter() - began
+        rows = np.genfromtxt(table, delimiter=",", names=True, usecols=range(7))
+    errors = {axis: rows[axis] - np.interp(rows["t"], truth["t"], truth[axis]) for axis in "xy"}
+    squares = errors["x"] ** 2 + errors["y"] ** 2
+    settled = np.sqrt(squares[rows["t"] >= rows["t"][0] + SETTLING].mean())
+    inside = np.mean([np.abs(errors[axis]) < 1.96 * rows[f"{axis}_std"] for axis in "xy"])
+    radio = summary["calibration"]["radio"]
+    print(
+        f"{command[0]}, seed {seed}: {len(rows)} estimates in {seconds:.1f} s, "
+        f"RMSE {np.sqrt(squares.mean()):.2f} m, {settled:.2f} m after {SETTLING:.0f} s, "
+        f"{inside:.0%} of errors within 1.96 std, "
+        f"scale {radio['value']['scale']:.4f} ± {radio['std']['scale']:.4f}",
+        flush=True,
+    )
+    return settled
+
+
+def main(folder: Path, seeds: int) -> None:
     log = str(folder / "plaza1.jsonl")
     truth = np.genfromtxt(folder / "plaza1_truth.csv", delimiter=",", names=True)
-    for command in (["launch", "beacons", "--speed=0", "--log", log], ["run", "beacons", log]):
-        with tempfile.TemporaryDirectory() as scratch:
-            began, table = time.perf_counter(), Path(scratch) / "estimates.csv"
-            arguments = [*RTPF, *command, "--seed=1", "--json", "-o", table]
-            summary = json.loads(subprocess.run(arguments, capture_output=True, check=True).stdout)
-            seconds = time.perf_counter() - began
-            rows = np.genfromtxt(table, delimiter=",", names=True, usecols=range(7))
-        errors = {axis: rows[axis] - np.interp(rows["t"], truth["t"], truth[axis]) for axis in "xy"}
-        rmse = np.sqrt(np.mean(errors["x"] ** 2 + errors["y"] ** 2))
-        inside = np.mean([np.abs(errors[axis]) < 1.96 * rows[f"{axis}_std"] for axis in "xy"])
-        radio = summary["calibration"]["radio"]
-        print(
-            f"{command[0]}: {len(rows)} estimates in {seconds:.1f} s, RMSE {rmse:.2f} m, "
-            f"{inside:.0%} of errors within 1.96 std, "
-            f"scale {radio['value']['scale']:.4f} ± {radio['std']['scale']:.4f}"
-        )
+    score(["launch", "beacons", "--speed=0", "--log", log], 1, truth)
+    settled = [score(["run", "beacons", log], seed, truth) for seed in range(1, seeds + 1)]
+    print(
+        f"RMSE after {SETTLING:.0f} s over {seeds} seeds: median {np.median(settled):.2f} m, "
+        f"from {min(settled):.2f} to {max(settled):.2f} m"
+    )
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), 2 if "--quick" in sys.argv else 10)

@@ -1,72 +1,67 @@
-"""Nanoseconds per particle and step against `particles` 0.4, on one core, turn by turn."""
+"""Nanoseconds per particle and step against `particles` and cuthbert, on one core, turn by turn.
 
-import json
-import os
-import subprocess
-import time
-from pathlib import Path
-from statistics import median
+All are bootstrap filters in float64 with a mean at each step. A peer runs both with rtpf's rule
+(resample below an effective size of 0.8 N) and with resampling at every step; the quicker counts.
+"""
+
+from functools import partial
+from statistics import geometric_mean
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from environments import python_for
-from rtpf import Fixed, Model, ParticleFilter
-from rtpf.arrays import Floats
-from rtpf.models import growth, radar
-from rtpf_sims.simulation import Simulation
+from contest import Run, Side, least, options, own, peer, pin, race
+from models import Record, records
 
-ROUNDS = 9
-STEPS = {1_000: 1000, 10_000: 300, 100_000: 100}
+SIZES = {1_000: (300, 9), 10_000: (100, 7), 100_000: (40, 3), 1_000_000: (12, 3)}  # steps, rounds
+QUICK = {1_000: (100, 3), 30_000: (20, 2)}
+OURS = {"plain": {"quasi": False}, "numpy": {"quasi": False, "fuse": False}, "default": {}}
+THRESHOLDS = (0.8, 2.0)
 
 
-def time_rtpf(model: Model, readings: list[dict[str, float]], n: int) -> tuple[float, Floats]:
-    pf, (sensor,) = ParticleFilter(model, Fixed(n), seed=1), model.sensors
-    pf.warm_up()
-    began = time.perf_counter()
-    means = [pf.update(sensor, reading, t=reading["t"]).mean for reading in readings]
-    return time.perf_counter() - began, np.array(means)
+def measure(record: Record, n: int, rounds: int, peers: dict[str, Side]) -> dict[str, list[Run]]:
+    entries = {title: partial(own, record, n, **settings) for title, settings in OURS.items()}
+    for title, side in peers.items():
+        entries |= {(title, t): partial(side, record, n, threshold=t) for t in THRESHOLDS}
+    runs = race(entries, rounds)
+    quicker = {title: min((runs[title, t] for t in THRESHOLDS), key=least) for title in peers}
+    return {title: runs[title] for title in OURS} | quicker
+
+
+def error(record: Record, runs: list[Run]) -> float:
+    return np.median([np.sqrt(np.mean((run.means - record.truth) ** 2)) for run in runs])
 
 
 def main() -> None:
-    threadpool_limits(1)
-    if hasattr(os, "sched_setaffinity"):  # the peer inherits it, so both sides get the same core
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    # The peer gets its BLAS's own choice of kernel, whatever the environment asks for.
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS")}
-    command = [python_for("particles"), Path(__file__).parent / "peers" / "particles_worker.py"]
-    print("model   N        rtpf  particles  ratio   RMSE: rtpf  particles")
-    with subprocess.Popen(
-        command,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        env=environment | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
-    ) as peer:
-        for name, model in (("growth", growth.model), ("radar", radar.model)):
-            for n, steps in STEPS.items():
-                simulation = Simulation(model, dict.fromkeys(model.sensors, 1.0), seed=3)
-                messages = list(simulation.messages(steps - 1))
-                readings = [fields for topic, fields in messages if topic != "truth"]
-                truth = np.array([[f[s] for s in model.names] for t, f in messages if t == "truth"])
-                request, rounds = json.dumps({"model": name, "n": n, "readings": readings}), []
-                for _ in range(1 + ROUNDS):
-                    seconds, means = time_rtpf(model, readings, n)
-                    print(request, file=peer.stdin, flush=True)
-                    reply = json.loads(peer.stdout.readline())
-                    rounds.append((seconds, reply["seconds"]))
-                ours, theirs = (
-                    median(side) / steps / n * 1e9 for side in zip(*rounds[1:], strict=True)
-                )
-                ratio = median(other / own for own, other in rounds[1:])
-                errors = [
-                    np.sqrt(np.mean((np.reshape(each, truth.shape) - truth) ** 2))
-                    for each in (means, reply["means"])
-                ]
+    chosen = options(__doc__, ["growth", "radar", "terrain", "navigator"])
+    pin()
+    ratios = {title: {} for title in OURS}
+    print("plain: quasi=False; numpy: also fuse=False; default: no settings")
+    with peer("particles") as particles, peer("cuthbert") as cuthbert:
+        peers = {"particles": particles, "cuthbert": cuthbert}
+        ours, sides = ("".join(f"{t:>10}" for t in titles) for titles in (OURS, OURS | peers))
+        print(f"{'':18}{'ns per particle and step':>50} |{'faster peer / rtpf':>30} | RMSE")
+        print(f"{'model':10}{'N':>8}{sides} |{ours} | of the five, in order")
+        for name in chosen.models:
+            for n, (steps, rounds) in (QUICK if chosen.quick else SIZES).items():
+                (record,) = records(name, steps)
+                runs = measure(record, n, rounds, peers)
+                faster = min(least(runs[title]) for title in peers)
+                for title in OURS:
+                    ratios[title][name, n] = faster / least(runs[title])
                 print(
-                    f"{name:7} {n:<7} {ours:5.1f} {theirs:10.1f} {ratio:6.2f}"
-                    f" {errors[0]:12.2f} {errors[1]:10.2f}"
+                    f"{name:10}{n:8}"
+                    + "".join(f"{least(each) / n * 1e9:10.1f}" for each in runs.values()),
+                    "|" + "".join(f"{each[name, n]:10.1f}" for each in ratios.values()),
+                    "|",
+                    *(f"{error(record, each):.3g}" for each in runs.values()),
+                    flush=True,
                 )
+    for title, each in ratios.items():
+        name, n = worst = min(each, key=each.get)
+        print(
+            f"{title:8} geometric mean {geometric_mean(each.values()):4.1f}x,"
+            f" worst {each[worst]:4.1f}x ({name}, N = {n})"
+        )
 
 
 if __name__ == "__main__":

@@ -1,71 +1,134 @@
-"""The `particles` side of the throughput benchmark: a JSON request a line in, a reply a line out.
+"""The `particles` side: bootstrap or guided filters, on random or quasi-random (SQMC) points.
 
-The models are Feynman-Kac classes in plain NumPy with the faster `Generator`, which beats the
-library's own distribution objects. It resamples systematically at every step and takes a mean.
+The models are Feynman-Kac classes in plain NumPy with its quickest generator, which beats the
+library's own distribution objects. Resampling is systematic, and each step takes a mean.
 """
 
-import json
-import math
-import sys
 import time
+import warnings
 
 import numpy as np
 import particles
+from scipy.special import ndtri
+from systems import Example1, Linear, half_square, serve
 
-rng = np.random.default_rng(1)
+warnings.filterwarnings("ignore", "The balance properties of Sobol")
 
 
-class Growth(particles.FeynmanKac):
-    def __init__(self, readings):
+class Bootstrap(particles.FeynmanKac):
+    """Particles are (N, states). `start` and `move` take standard normal draws of that shape."""
+
+    def __init__(self, system, readings, seed):
         super().__init__(T=len(readings))
-        self.z = [reading["z"] for reading in readings]
+        self.system, self.z, self.du = system, readings, len(system.mean)
+        self.rng = np.random.Generator(np.random.SFC64(seed))
+
+    def start(self, draws):
+        return self.system.mean + self.system.std * draws
+
+    def move(self, t, xp, draws):
+        return np.array(self.system.move(np, xp.T.copy(), draws.T, self.z[t])).T
+
+    def draws(self, n):
+        return self.rng.standard_normal((self.du, n)).T
 
     def M0(self, N):
-        return 5**0.5 * rng.standard_normal(N)
+        return self.start(self.draws(N))
 
     def M(self, t, xp):
-        drive = rng.standard_normal(len(xp))
-        drive *= 10**0.5
-        drive += xp * (0.5 + 25.0 / (1.0 + xp * xp))
-        drive += 8 * math.cos(1.2 * t)
-        return drive
+        return self.move(t, xp, self.draws(len(xp)))
+
+    def Gamma0(self, u):
+        return self.start(ndtri(u))
+
+    def Gamma(self, t, xp, u):
+        return self.move(t, xp, ndtri(u))
 
     def logG(self, t, xp, x):
-        residual = self.z[t] - 0.05 * x * x
-        return -0.5 * residual * residual
+        return -half_square(self.system.residuals(np, x.T, self.z[t]))
 
 
-class Radar(particles.FeynmanKac):
-    """One reading a second."""
+class Scalar(Bootstrap):
+    """Particles are (N,), which the library resamples and sorts more quickly."""
 
-    F = np.kron([[1.0, 1.0], [0.0, 1.0]], np.eye(2)).T.copy()
-    ROOT = np.linalg.cholesky(np.kron([[1 / 3, 1 / 2], [1 / 2, 1]], np.eye(2))).T.copy()
+    def draws(self, n):
+        return self.rng.standard_normal(n)
 
-    def __init__(self, readings):
-        super().__init__(T=len(readings))
-        self.z = [(reading["range"], reading["bearing"]) for reading in readings]
+    def move(self, t, xp, draws):
+        return self.system.move(np, [xp], [draws], self.z[t])[0]
 
-    def M0(self, N):
-        return np.array([1000, 1000, 10, -5]) + rng.standard_normal((N, 4)) * [10, 10, 2, 2]
+    def logG(self, t, xp, x):
+        return -half_square(self.system.residuals(np, [x], self.z[t]))
 
-    def M(self, t, xp):
-        moved = xp @ self.F
-        moved += rng.standard_normal(xp.shape) @ self.ROOT
+
+class Optimal(Scalar):
+    """Example 1's optimal proposal."""
+
+    def posterior(self, t, mean, std, draws):
+        gain = std**2 / (std**2 + self.system.noise**2)
+        self.surprise = self.z[t]["y"] - mean
+        return mean + gain * self.surprise + gain**0.5 * self.system.noise * draws
+
+    def start(self, draws):
+        return self.posterior(0, np.zeros_like(draws), self.system.std[0], draws)
+
+    def move(self, t, xp, draws):
+        return self.posterior(t, self.system.drift(xp), self.system.drive, draws)
+
+    def logG(self, t, xp, x):
+        return self.surprise**2 * (-0.5 / (self.system.drive**2 + self.system.noise**2))
+
+
+class Matrices(Bootstrap):
+    """Linear motion goes through BLAS."""
+
+    def __init__(self, system, readings, seed):
+        super().__init__(system, readings, seed)
+        self.transition, self.root = system.transition.T.copy(), system.root.T.copy()
+
+    def draws(self, n):
+        return self.rng.standard_normal((n, self.du))
+
+    def move(self, t, xp, draws):
+        moved = xp @ self.transition
+        moved += draws @ self.root
+        return moved
+
+
+class Linearised(Matrices):
+    """A Kalman update of each particle's noise, with one gain for all, to keep it cheap."""
+
+    def move(self, t, xp, draws):
+        moved = xp @ self.transition
+        probes = moved[:64].mean(axis=0) + np.vstack([np.zeros(self.du), self.root])
+        near = np.array(self.system.residuals(np, probes.T, self.z[t]))
+        slopes = near[:, :1] - near[:, 1:]
+        cov = np.linalg.inv(np.eye(self.du) + slopes.T @ slopes)
+        noise = np.array(self.system.residuals(np, moved.T, self.z[t])).T @ (slopes @ cov)
+        noise += draws @ np.linalg.cholesky(cov).T
+        self.correction = 0.5 * np.einsum("ij,ij->i", draws - noise, draws + noise)
+        moved += noise @ self.root
         return moved
 
     def logG(self, t, xp, x):
-        east, north = x[:, 0].copy(), x[:, 1].copy()
-        along = (self.z[t][0] - np.sqrt(east * east + north * north)) * (1 / 5)
-        across = self.z[t][1] - np.arctan2(north, east)
-        across -= 2 * np.pi * np.rint(across * (0.5 / np.pi))
-        return -0.5 * (along * along + across * across * 0.005**-2)
+        return super().logG(t, xp, x) + (self.correction if t else 0.0)
 
 
-for line in sys.stdin:
-    request = json.loads(line)
-    model = {"growth": Growth, "radar": Radar}[request["model"]](request["readings"])
-    smc = particles.SMC(fk=model, N=request["n"], ESSrmin=1.1, collect="off")
-    began = time.perf_counter()
+def run(system, readings, n, seed, threshold=0.8, guided=False, qmc=False):
+    if guided:
+        kind = Optimal if isinstance(system, Example1) else Linearised
+    elif isinstance(system, Linear):
+        kind = Matrices
+    else:
+        kind = Scalar if len(system.mean) == 1 else Bootstrap
+    np.random.seed(seed)  # noqa: NPY002 (the library's resampler draws from it)
+    # Numba compiles the library's loops on first use.
+    particles.SMC(fk=kind(system, readings[:2], seed), N=64, qmc=qmc, ESSrmin=2).run()
+    model = kind(system, readings, seed)
+    smc = particles.SMC(fk=model, N=n, qmc=qmc, ESSrmin=threshold, collect="off")
+    began = time.process_time()
     means = [smc.W @ smc.X for _ in smc]
-    seconds = time.perf_counter() - began
-    print(json.dumps({"seconds": seconds, "means": np.array(means).tolist()}), flush=True)
+    return time.process_time() - began, means
+
+
+serve(run)
