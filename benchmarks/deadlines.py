@@ -1,58 +1,107 @@
-"""How well deadlines are kept when the rule cannot be met: from Python, and through a node."""
+"""How well deadlines are kept when the rule cannot be met, beside bare loops that watch the clock.
 
+All ways take turns of about 20 ms, so that the machine's load falls on them alike.
+"""
+
+import argparse
+import gc
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from link import filter_node
+from link import Link, filter_node, readings
 from rtpf import KLD, EffectiveSize, Model, ParticleFilter
 from rtpf.models import growth, radar
-from rtpf_sims.simulation import Simulation
 
-STEPS = {0.001: 3000, 0.005: 1500, 0.02: 600}
-N_MAX = 4_000_000
+STEPS = {0.00025: 10_000, 0.0005: 10_000, 0.001: 5000, 0.005: 2000, 0.02: 1000}
+MODELS = {"growth": growth.model, "radar": radar.model}
+N_MAX, USED, TURN = 4_000_000, 0.85, 0.02
+Way = Callable[[str, dict[str, Any]], tuple[float, int]]  # seconds taken, and particles
+
+KEY = f"""\
+spin 85%:  spins until {USED:.0%} of the deadline, the share that is to be used
+spin full: spins until the deadline less the loop's own overhead (99th percentile)
+Python:    timed around `update`, which also sorts and resamples the last step's particles
+prepared:  the same, with `prepare` called between steps
+node:      the estimate's `elapsed`, from arrival until it is packed for the socket
+The last two columns are percentage points of misses over each spin loop; the target is 0.1.
+"""
 
 
-def readings(model: Model, steps: int) -> list[tuple[str, dict[str, float]]]:
-    simulation = Simulation(model, dict.fromkeys(model.sensors, 1.0), seed=1)
-    return [message for message in simulation.messages(steps - 1) if message[0] != "truth"]
+def spin(seconds: float, *message: object) -> tuple[float, int]:
+    began = time.perf_counter()
+    while time.perf_counter() - began < seconds:
+        pass
+    return time.perf_counter() - began, 0
 
 
-def from_python(model: Model, deadline: float) -> Iterator[tuple[float, int]]:
+def from_python(model: Model, deadline: float, prepare: bool) -> Way:
     pf = ParticleFilter(model, EffectiveSize(1e12) & KLD(), seed=1, n_max=N_MAX)
     pf.warm_up()
-    for topic, fields in readings(model, STEPS[deadline]):
+    (sensor,) = model.sensors
+
+    def step(topic: str, fields: dict[str, Any]) -> tuple[float, int]:
+        if prepare:
+            pf.prepare()
         began = time.perf_counter()
-        estimate = pf.update(topic.removeprefix("meas/"), fields, t=fields["t"], deadline=deadline)
-        yield time.perf_counter() - began, estimate.n
+        estimate = pf.update(sensor, fields, t=fields["t"], deadline=deadline)
+        return time.perf_counter() - began, estimate.n
+
+    return step
 
 
-def from_node(name: str, model: Model, deadline: float) -> Iterator[tuple[float, int]]:
+def from_node(link: Link, topic: str, fields: dict[str, Any]) -> tuple[float, int]:
+    link.send(topic, fields)
+    estimate = link.estimate()
+    return estimate["elapsed"], estimate["n"]
+
+
+def measure(name: str, deadline: float, steps: int) -> None:
+    model, turn = MODELS[name], max(round(TURN / deadline), 1)
+    overhead = np.percentile([spin(20e-6)[0] - 20e-6 for _ in range(2000)], 99)
     settings = ["filter.rule={effective_size=1e12, kld=true}", f"filter.n_max={N_MAX}"]
-    with filter_node(name, f"--deadline={deadline}", *(f"--set={s}" for s in settings)) as link:
-        for topic, fields in readings(model, STEPS[deadline]):
-            link.send(topic, fields)
-            estimate = link.estimate()
-            yield estimate["elapsed"], estimate["n"]
+    options = [f"--deadline={deadline}", "--seed=1", *(f"--set={each}" for each in settings)]
+    with filter_node(name, *options) as link:
+        ways: dict[str, Way] = {
+            "spin 85%": partial(spin, USED * deadline),
+            "spin full": partial(spin, deadline - float(overhead)),
+            "Python": from_python(model, deadline, prepare=False),
+            "prepared": from_python(model, deadline, prepare=True),
+            "node": partial(from_node, link),
+        }
+        messages = readings(model, steps, 1.0)
+        results: dict[str, list[tuple[float, int]]] = {way: [] for way in ways}
+        gc.collect()
+        gc.freeze()  # as a node does
+        for start in range(0, steps, turn):
+            for way, step in ways.items():
+                results[way] += [step(*message) for message in messages[start : start + turn]]
+            time.sleep(deadline)  # the node prepares its next step
+    missed = {way: 100 * np.mean(np.array(rows)[:, 0] > deadline) for way, rows in results.items()}
+    for way, rows in results.items():
+        seconds, n = np.median(rows, axis=0)
+        line = f"{name:7}{deadline * 1e3:5g} ms {steps:6}  {way:10}{missed[way]:6.2f}%"
+        line += f"{seconds / deadline:8.1%}"
+        over = (f"{missed[way] - missed[bare]:+10.2f}" for bare in ("spin 85%", "spin full"))
+        print(f"{line}{n:9.0f}{''.join(over)}" if n else line, flush=True)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--quick", action="store_true", help="radar alone, and a tenth of the steps"
+    )
+    quick = parser.parse_args().quick
     threadpool_limits(1)
-    print("model   through  deadline  in time  median used  median N")
-    for name, model in (("growth", growth.model), ("radar", radar.model)):
-        for deadline in STEPS:
-            ways = {
-                "Python": from_python(model, deadline),
-                "node": from_node(name, model, deadline),
-            }
-            for way, steps in ways.items():
-                elapsed, n = np.array(list(steps)).T
-                print(
-                    f"{name:7} {way:8} {deadline * 1e3:5.0f} ms {np.mean(elapsed <= deadline):8.2%}"
-                    f" {np.median(elapsed) / deadline:12.0%} {np.median(n):9.0f}"
-                )
+    print(KEY)
+    print("model  deadline  steps  way        missed    used        N  over 85% over full")
+    for name in ["radar"] if quick else MODELS:
+        for deadline, steps in STEPS.items():
+            measure(name, deadline, steps // 10 if quick else steps)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -67,6 +68,17 @@ class Estimate:
     def mc_error(self) -> dict[str, float]:
         """The deviation of each mean that is due to this step's sampling, in the state's units."""
         return self._by_name(self._summary[1])
+
+    def plain(
+        self,
+    ) -> tuple[dict[str, float], dict[str, float], dict[str, float], list[list[float]]]:
+        """`state`, `std`, `mc_error`, and `cov` as lists: quicker than one by one."""
+        means, errors, *cov = self._summary.tolist()
+        state, std, mc_error = {}, {}, {}
+        for index, name in enumerate(self.names):
+            state[name], mc_error[name] = means[index], errors[index]
+            std[name] = math.sqrt(variance) if (variance := cov[index][index]) >= 0 else math.nan
+        return state, std, mc_error, cov
 
     def _by_name(self, values: Floats) -> dict[str, float]:
         return dict(zip(self.names, values.tolist(), strict=True))

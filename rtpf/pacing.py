@@ -1,45 +1,99 @@
 """Fitting chunks into the time that is left before a deadline."""
 
+import math
+from collections import defaultdict, deque
 from collections.abc import Callable
 
 GRANULE = 64  # chunk sizes that the filter chooses are multiples of this
 _SMALLEST = 32
-KEPT_SHARE, KEPT_SECONDS = 0.12, 60e-6  # left over for summarising, publishing and bad luck
+KEPT_SHARE, KEPT_SECONDS = 0.12, 6e-6  # left over for bad luck and publishing, and for summarising
+_PROBE = 1 / 16  # of the time left, for a first chunk: costs may have jumped since the last step
+_WORTHWHILE = 10  # times its fixed cost, which a first chunk may take all the same
+
+
+class _Cost:
+    """A chunk takes `fixed + each * work` seconds; its work is particles times stages."""
+
+    def __init__(self) -> None:
+        self.fixed = self.each = 0.0
+        self._last = 0, 0.0
+        self._intercepts = deque[float](maxlen=5)
+
+    def learn(self, work: int, seconds: float) -> None:
+        """`each` follows a jump at once. `fixed` is a median, as any chunk may be interrupted."""
+        (other, its), self._last = self._last, (work, seconds)
+        if seconds <= 0:
+            return
+        if not self.each:
+            self.fixed = seconds * GRANULE / (work + GRANULE)
+            self.each = self.fixed / GRANULE
+            return
+        if work >= 2 * other or other >= 2 * work:
+            lines = self._intercepts
+            lines.append((its * work - seconds * other) / (work - other))
+            self.fixed = max(sorted(lines)[len(lines) // 2], 0.0)
+        self.fixed = min(self.fixed, 0.95 * seconds)
+        # A chunk that was nearly all fixed cost says little about the rest.
+        seen, expected = seconds - self.fixed, self.each * work
+        trust = min(max(seen, expected) / seconds, 1.0)
+        self.each += trust * (seen - expected) / work
 
 
 class Pacer:
-    """Predicts a chunk's cost from the one before.
+    """Sizes chunks so that the last ends just before the time that is kept back.
 
-    A chunk is given half of the time left, so it may take twice as long as predicted. Costs are
-    per particle and stage (a leg or a reading), and carry over from step to step.
+    None is given more than half of the time to the deadline itself, so each may take twice as
+    long as predicted. A stage is a leg or a reading. Each sensor's costs carry over between steps.
     """
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self.clock = clock
-        self._cost = 0.0
-        self._end = self._began = 0.0
-        self._work = 0
+        self._costs: defaultdict[str, _Cost] = defaultdict(_Cost)
+        self._cost = _Cost()
+        self._aim = self._end = self._began = self._sorting = 0.0
+        self._work = self._ancestors = 0
 
-    def begin(self, arrived: float, deadline: float) -> None:
-        self._end = arrived + deadline * (1 - KEPT_SHARE) - KEPT_SECONDS
+    def begin(self, arrived: float, deadline: float, sensor: str = "") -> None:
+        self._end = arrived + deadline - KEPT_SECONDS
+        self._aim = self._end - deadline * KEPT_SHARE
+        self._cost = self._costs[sensor]
 
-    def fit(self, size: int, stages: int, first: bool) -> int:
-        """How many of `size` particles to draw now. Zero ends the step; the first is never zero."""
-        self._began = self.clock()
-        left = self._end - self._began
+    def prepared(self, ancestors: int, seconds: float) -> None:
+        """Sorting and resampling so many took so much of this step's time.
+
+        The next step will pay the same for each particle of this one, and cannot stop halfway.
+        So a cloud that outgrows its ancestors is charged for that now.
+        """
+        sorting = seconds / ancestors
+        if self._sorting and 4 * ancestors < self._ancestors:  # then much of it was a fixed cost
+            sorting = min(sorting, self._sorting)
+        self._ancestors, self._sorting = ancestors, sorting
+
+    def fit(self, size: int, stages: int, drawn: int, only: bool = False) -> int:
+        """How many of `size` particles to add to those `drawn`; `only` if no chunk can follow.
+
+        Zero ends the step, so a first chunk is never empty.
+        """
+        self._began = now = self.clock()
+        fixed, each, left = self._cost.fixed, self._cost.each * stages, self._aim - now
         if left <= 0:
             room = 0.0
-        elif self._cost:
-            room = left / (2 * self._cost * stages)
+        elif not each:
+            room = size if drawn else GRANULE
         else:
-            room = GRANULE if first else size
+            allowed = min(left, (self._end - now) / 2)
+            if not drawn and not only:
+                allowed = min(allowed, max(_PROBE * left, _WORTHWHILE * fixed))
+            room = (allowed - fixed) / each
+            if self._sorting and drawn + room > self._ancestors:
+                paid = self._sorting * (self._ancestors - drawn)
+                room = min(room, (left - fixed + paid) / (each + self._sorting))
         if room < size:
-            size = int(room) // GRANULE * GRANULE or (min(size, _SMALLEST) if first else 0)
-            if not size and room >= _SMALLEST:
-                size = _SMALLEST
+            least = min(size, _SMALLEST) if room >= _SMALLEST or not drawn else 0
+            size = max(math.floor(room / GRANULE) * GRANULE, least)
         self._work = size * stages
         return size
 
     def done(self) -> None:
         """The chunk from `fit` has been drawn."""
-        self._cost = (self.clock() - self._began) / self._work
+        self._cost.learn(self._work, self.clock() - self._began)

@@ -77,7 +77,18 @@ class Update:
         if engine.lag:
             engine.remember(self.cloud, now.t)
         if deadline is not None:
-            engine.pacer.begin(self._arrived, deadline)
+            engine.pacer.begin(self._arrived, deadline, name)
+            if earlier is None and self._origin:
+                self._prepare(self._origin)
+
+    def _prepare(self, origin: Cloud) -> None:
+        """Apart from the first chunk, as it costs the same however small that is."""
+        engine, seconds = self._engine, 0.0
+        if not (origin.arranged or origin.tabulated):
+            began = engine.clock()
+            engine.sampler.prepare(origin)
+            seconds = engine.clock() - began
+        engine.pacer.prepared(origin.n, seconds)
 
     @property
     def n(self) -> int:
@@ -104,8 +115,8 @@ class Update:
             pass
         return self.finish()
 
-    def draw(self) -> bool:
-        """Draw one chunk. Returns whether the update wants another."""
+    def draw(self, most: int | None = None) -> bool:
+        """Draw one chunk, of at `most` so many new particles. Returns whether it wants another."""
         if self.stop:
             return False
         engine, cloud, earlier = self._engine, self.cloud, self._earlier
@@ -114,11 +125,15 @@ class Update:
         start = cloud.n
         reused = None if start else earlier
         size = (reused.n if reused else self._goal) - start
+        if most and size > most and not reused:
+            if not start and self._deadline is None:  # the pieces make one sample
+                self._promised = size
+            size = most
         if start < self._promised < start + size:
             size = self._promised - start
         if self._deadline is not None:
             stages = 1 if reused else len(cloud.legs) + len(cloud.readings)
-            size = engine.pacer.fit(size, stages, not start)
+            size = engine.pacer.fit(size, stages, start, bool(reused))
             if not size:
                 self.stop = "deadline"
                 return False

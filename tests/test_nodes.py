@@ -118,6 +118,62 @@ def test_n4_the_last_message_after_a_burst_and_a_pause_is_handled(bench):
     assert link.process.wait(PATIENCE) == 0
 
 
+ODD = """
+import time
+import numpy as np
+from rtpf import Gaussian, Model, Motion, Sensor, State
+
+def sense(x, step):
+    values = np.asarray(x.a, dtype=float)
+    if step.t == 1000:
+        time.sleep(values.size * 1e-6)
+    return {"y": np.frombuffer(values.tobytes())}
+
+model = Model(
+    {"a": State(Gaussian(0, 5))},
+    Motion(lambda x, e, step: {"a": x.a + e.a}, {"a": Gaussian(0, 0.1)}),
+    {"odd": Sensor(sense, {"y": Gaussian(0, 1)})},
+)
+"""
+
+
+@pytest.fixture
+def odd(bench):
+    bench.write("odd.py", ODD)
+    return bench.write("rig.toml", 'model = "odd.py:model"')
+
+
+def test_a_function_that_runs_in_numpy_is_named_once_and_in_the_summaries(bench, odd, capfd):
+    log = bench.write_log("log.jsonl", [("meas/odd", {"t": t, "y": 0}) for t in range(9)])
+    done = bench.run("run", odd, log, "--json")
+    (cause,) = json.loads(done.stdout)["nodes"]["filter"]["unfused"]
+    assert "odd" in cause
+    assert "runs in NumPy" in cause
+    assert done.stderr.count(cause) == 1
+    assert bench.summary("launch", odd, "--log", log, "--speed", 0)["nodes"]["filter"][
+        "unfused"
+    ] == [cause]
+
+    link = bench.node("filter", odd, "--json")
+    link.ask("meas/odd", t=0, y=0)
+    assert link.next("status/filter")["unfused"] == [cause]
+    link.process.terminate()
+    link.process.wait(PATIENCE)
+    out, err = capfd.readouterr()
+    assert json.loads(out)["unfused"] == [cause]
+    assert err.count(cause) == 1
+
+
+def test_heartbeats_and_a_stop_get_in_during_a_step_of_many_particles(bench, odd):
+    link = bench.node("filter", odd, "--particles", 4_000_000)
+    link.send("meas/odd", t=1000, y=0)  # four seconds' work
+    assert [link.back.recv_multipart()[0] for _ in range(3)] == [b"status/filter"] * 3
+    link.process.terminate()
+    assert link.process.wait(PATIENCE) == 0
+    while link.back.poll(100):
+        assert link.back.recv_multipart()[0] != b"estimate"
+
+
 def test_n7_the_filter_keeps_similar_names_apart(bench, imus):
     link = bench.node("filter", imus, "--seed", 1)
     link.ask("meas/imu1", t=0, y=3.0)

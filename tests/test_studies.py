@@ -159,7 +159,7 @@ def test_a_design_approaches_the_exact_covariance(bench, scalar, options, bound)
     assert (summary["recommended"], summary["still_improving"]) == (300, False)
     pacer = Pacer(lambda: summary["step_time"]["p99"] * 0.999)
     pacer.begin(0.0, summary["deadline"])
-    assert pacer.fit(300, 1, first=False) == 300
+    assert pacer.fit(300, 1, drawn=300) == 300
 
 
 def test_the_choice_ignores_runs_that_all_lose_but_not_those_that_few_particles_lose():

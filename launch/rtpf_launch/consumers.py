@@ -42,9 +42,9 @@ def run_consumer(
         feed = Feed(sockets.subscriber(), sources, follows)
         node: FilterNode | CalibratorNode
         if kind == "filter":
-            model = assembly.build_model(rig)
-            filtering = assembly.build_filtering(rig, model, rig.filter.deadline)
-            node = FilterNode(filtering, publisher, feed, rig.filter.lag, rig.filter.horizon)
+            model, table = assembly.build_model(rig), rig.filter
+            filtering = assembly.build_filtering(rig, model, table.deadline)
+            node = FilterNode(filtering, publisher, feed, table.lag, table.horizon, table.threads)
         else:
             calibrating = assembly.build_calibrating(rig, assembly.model_if_any(rig))
             file = assembly.open_state(rig, calibrating)

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -17,7 +17,8 @@ from rtpf_launch.processes import Sockets, serve
 from rtpf_launch.rig import Rig
 from rtpf_launch.supervisor import Supervisor
 from rtpf_nodes.errors import UsageError
-from rtpf_nodes.logs import read_log
+from rtpf_nodes.filtering import Filtering
+from rtpf_nodes.logs import Line, read_log
 from rtpf_nodes.offline import run_offline
 from rtpf_nodes.results import Results, open_table
 from rtpf_nodes.wire import Fields
@@ -63,7 +64,9 @@ def run(rig: Rig, log: Path, deadline: float | None, output: Path | None, as_jso
         filtering.pf.warm_up()
     with open_table(output) as table, redirect_stdout(sys.stderr):
         results = assembly.build_results(model, table)
-        run_offline(read_log(log, calibrating.sensors), log.name, filtering, calibrating, results)
+        lines = read_log(log, calibrating.sensors)
+        lines = _noting_unfused(lines, filtering) if filtering else lines
+        run_offline(lines, log.name, filtering, calibrating, results)
     nodes = {"filter": filtering.tally.fields()} if filtering else {}
     if calibrating.sensors:
         nodes["calibrator"] = calibrating.tally.fields()
@@ -71,6 +74,15 @@ def run(rig: Rig, log: Path, deadline: float | None, output: Path | None, as_jso
     if file:
         file.write(file.snapshot(stopped=True))
     _report(results.summary() | {"nodes": nodes}, results, model, as_json)
+
+
+def _noting_unfused(lines: Iterator[Line], filtering: Filtering) -> Iterator[Line]:
+    """Looks ever more rarely, and at the end."""
+    for count, line in enumerate(lines, 1):
+        yield line
+        if count.bit_count() == 1:
+            filtering.note_unfused()
+    filtering.note_unfused()
 
 
 def _check_files(rig: Rig, log: Path | None, output: Path | None) -> None:

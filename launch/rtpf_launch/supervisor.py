@@ -109,7 +109,7 @@ class Supervisor:
         return bool(duration and self.started and time.monotonic() > self.started + duration)
 
     def summary(self) -> wire.Fields:
-        keys = ("counters", "refused", "last_error")
+        keys = ("counters", "refused", "last_error", "unfused")
         nodes = {
             name: {key: status[key] for key in keys if key in status}
             for name, status in self.statuses.items()

@@ -4,11 +4,14 @@ import time
 from collections.abc import Iterable
 
 from rtpf import Estimate
+from rtpf.update import Update
 from rtpf_nodes import messages
 from rtpf_nodes.filtering import Filtering
-from rtpf_nodes.node import Consumer, Feed
+from rtpf_nodes.node import TURN, Consumer, Feed
 from rtpf_nodes.transport import Publisher
 from rtpf_nodes.wire import Fields
+
+_PIECE = 65_536  # particles for each thread, between chances for heartbeats and signals
 
 
 class FilterNode(Consumer):
@@ -19,34 +22,49 @@ class FilterNode(Consumer):
         feed: Feed,
         lag: int,
         horizon: float | None,
+        threads: int,
     ) -> None:
         super().__init__("filter", publisher, filtering.tally, feed)
         self.filtering, self._lag, self._horizon = filtering, lag, horizon
+        self._piece = _PIECE * threads
         filtering.pf.warm_up()
 
     def topics(self) -> Iterable[str]:
         return self.filtering.TOPICS
 
+    def summary(self) -> Fields:
+        self.filtering.note_unfused()
+        return super().summary()
+
+    def report(self) -> bool:
+        self.filtering.note_unfused()
+        return super().report()
+
     async def take(self, topic: str, fields: Fields, arrived: float) -> None:
         filtering, seq = self.filtering, fields.get("seq")
-        self.tally.follow(topic, seq)
-        work = filtering.take(topic, fields, arrived)
         try:
-            while True:
-                next(work)
-                await self.turns.take()
-        except StopIteration as end:
-            estimate = end.value
-        if estimate is None:
-            return
-        self.t, message = estimate.t, messages.from_estimate(estimate)
-        message["source"], message["source_seq"] = topic, seq if type(seq) is int else None
-        message["elapsed"] = elapsed = time.perf_counter() - arrived
-        message["overran"] = filtering.deadline is not None and elapsed > filtering.deadline
-        self.publisher.send("estimate", message)
+            work = filtering.begin(topic, fields, arrived)
+            if isinstance(work, Update):
+                while work.draw(self._piece):
+                    if time.perf_counter() > arrived + TURN:
+                        await self.turns.take()
+                work = work.finish()
+            if work is None:
+                return
+            message, deadline = messages.from_estimate(work), filtering.deadline
+            message["source"], message["source_seq"] = topic, seq if type(seq) is int else None
+            message["elapsed"] = elapsed = time.perf_counter() - arrived
+            message["overran"] = overran = deadline is not None and elapsed > deadline
+            self.publisher.send("estimate", message)
+        finally:
+            self.tally.follow(topic, seq)
+        self.tally.counts["overran"] += overran
+        self._follow_up(topic, work)
 
-        # Everything from here on is off the path between arrival and publishing.
-        self.tally.counts["overran"] += message["overran"]
+    def _follow_up(self, topic: str, estimate: Estimate) -> None:
+        """All that need not come between arrival and publishing."""
+        filtering, self.t = self.filtering, estimate.t
+        filtering.count(topic, estimate)
         kind, _, sensor = topic.partition("/")
         wanted = kind == "meas" and self.publisher.wanted(f"innovation/{sensor}")
         if wanted and (innovation := filtering.pf.innovation()):

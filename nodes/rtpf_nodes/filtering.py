@@ -1,10 +1,11 @@
 """The filter as a consumer of messages. The node and `rtpf run` both go through it."""
 
 import math
-from collections.abc import Collection, Generator
+from collections.abc import Collection
 
 from rtpf import Calibration, Estimate, ParticleFilter, Refused
 from rtpf.fields import required
+from rtpf.update import Update
 from rtpf_nodes import messages
 from rtpf_nodes.tally import Tally
 from rtpf_nodes.wire import Fields
@@ -32,32 +33,46 @@ class Filtering:
         self._latest = self._suspect = math.nan
         self._longest_gap = 0.0
 
-    def take(
+    def take_whole(self, topic: str, fields: Fields) -> Estimate | None:
+        """Raises `Refused` or `ModelError`."""
+        work = self.begin(topic, fields)
+        estimate = work.complete() if isinstance(work, Update) else work
+        if estimate:
+            self.count(topic, estimate)
+        return estimate
+
+    def begin(
         self, topic: str, fields: Fields, arrived: float | None = None
-    ) -> Generator[None, None, Estimate | None]:
-        """Yields between chunks and returns the estimate. Raises `Refused` or `ModelError`."""
+    ) -> Update | Estimate | None:
+        """A reading's update, or an input's estimate. Either estimate must then go to `count`."""
         kind, _, name = topic.partition("/")
-        counts = self.tally.counts
         if topic in self._passing:
             return None
         if kind == "calibration":
-            counts["calibrations"] += self.calibrate(name, messages.to_calibration(fields))
+            taken = self.calibrate(name, messages.to_calibration(fields))
+            self.tally.counts["calibrations"] += taken
             return None
-        t = required(fields, "t")
-        self._check_jump(t)
+        t = fields.get("t")
+        if type(t) is not float or not 0 <= t - self._latest <= _JUMP:
+            self._check_jump(t := required(fields, "t"))
+        self._suspect = math.nan
         if kind == "input":
-            estimate = self.pf.input(name, fields, t=t)
-            counts["inputs"] += 1
-            return self._taken(estimate)
-        update = self.pf.begin(name, fields, t=t, deadline=self.deadline, arrived=arrived)
-        while update.draw():
-            yield
-        estimate = update.finish()
-        counts[estimate.rejected or "fused"] += 1
+            return self.pf.input(name, fields, t=t)
+        return self.pf.begin(name, fields, t=t, deadline=self.deadline, arrived=arrived)
+
+    def count(self, topic: str, estimate: Estimate) -> None:
+        """The bookkeeping, which can wait until the estimate has been published."""
+        counts, (kind, _, name) = self.tally.counts, topic.partition("/")
+        counts["inputs" if kind == "input" else estimate.rejected or "fused"] += 1
         if estimate.rejected == "empty" and counts["empty"] == 1:
             channels = list(self.pf.model.sensors[name].channels)
-            self.tally.warn(f"{topic} at t = {t} has none of the channels {channels}")
-        return self._taken(estimate)
+            self.tally.warn(f"{topic} at t = {estimate.t} has none of the channels {channels}")
+        self._longest_gap = max(self._longest_gap, estimate.t - self._latest)
+        self._latest = estimate.t
+
+    def note_unfused(self) -> None:
+        """Not cheap enough for every message."""
+        self.tally.note_unfused(self.pf.unfused)
 
     def calibrate(self, sensor: str, calibration: Calibration) -> bool:
         """Returns whether the filter has taken it. Raises `Refused`."""
@@ -75,25 +90,10 @@ class Filtering:
 
     def _check_jump(self, t: float) -> None:
         """One wild stamp would make all that follow it late, so a jump needs a second witness."""
-        suspect, self._suspect = self._suspect, math.nan
         if (
             t - self._latest > 1000 * self._longest_gap > 0
             and t - self._latest > _JUMP
-            and not t >= suspect
+            and not t >= self._suspect
         ):
             self._suspect = t
             raise Refused("gap", f"t = {t} jumps from {self._latest}; the next must confirm that")
-
-    def _taken(self, estimate: Estimate) -> Estimate:
-        self._longest_gap = max(self._longest_gap, estimate.t - self._latest)
-        self._latest = estimate.t
-        return estimate
-
-    def take_whole(self, topic: str, fields: Fields) -> Estimate | None:
-        work = self.take(topic, fields)
-        try:
-            while True:
-                next(work)
-        except StopIteration as end:
-            estimate: Estimate | None = end.value
-            return estimate

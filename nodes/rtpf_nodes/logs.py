@@ -5,16 +5,18 @@ import json
 import zlib
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from rtpf_nodes.errors import UsageError
 from rtpf_nodes.wire import LARGEST_MESSAGE, LONGEST_TOPIC, Fields, Message
+
+Line: TypeAlias = tuple[int, str, Fields]
 
 _RESULTS = ("status", "estimate", "innovation", "smoothed", "forecast")
 _FORM = 'each line must be one JSON object, like {"topic": "meas/radar", "t": 0.1, ...}'
 
 
-def read_log(path: Path, refitted: Collection[str] = ()) -> Iterator[tuple[int, str, Fields]]:
+def read_log(path: Path, refitted: Collection[str] = ()) -> Iterator[Line]:
     """Line number, topic and fields.
 
     Left out are what nodes said when the log was made, and the calibrations of `refitted` sensors.
@@ -39,7 +41,7 @@ def open_text(path: Path, mode: str, encoding: str, errors: str = "strict") -> A
     return opener(path, mode, encoding=encoding, errors=errors)
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str, Fields]]:
+def _lines(path: Path) -> Iterator[Line]:
     number = 0
     try:
         with open_text(path, "rt", "utf-8-sig") as lines:

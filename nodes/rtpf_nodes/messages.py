@@ -18,17 +18,18 @@ if TYPE_CHECKING:
 
 
 def from_estimate(estimate: Estimate) -> Fields:
+    state, std, mc_error, cov = estimate.plain()
     fields = {
         "t": estimate.t,
-        "state": estimate.state,
-        "std": estimate.std,
+        "state": state,
+        "std": std,
         "names": estimate.names,
-        "cov": estimate.cov.tolist(),
+        "cov": cov,
         "n": estimate.n,
         "ess": estimate.ess,
         "stop": estimate.stop,
         "quality": estimate.quality,
-        "mc_error": estimate.mc_error,
+        "mc_error": mc_error,
         "health": int(estimate.health),
         "resets": 0,
         "calibration": estimate.calibration,

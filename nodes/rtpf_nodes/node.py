@@ -13,7 +13,7 @@ from rtpf_nodes.tally import Tally
 from rtpf_nodes.transport import Publisher, Subscriber
 
 HEARTBEAT = 0.5  # s
-_TURN = 0.005  # s that a busy node works before it lets heartbeats and signals in
+TURN = 0.005  # s that a busy node works before it lets heartbeats and signals in
 SOURCES = ("simulator", "player")
 
 
@@ -41,7 +41,7 @@ class Turns:
     async def take(self) -> None:
         if time.perf_counter() > self._ends:
             await asyncio.sleep(0)
-            self._ends = time.perf_counter() + _TURN
+            self._ends = time.perf_counter() + TURN
 
 
 class Node(ABC):
@@ -108,8 +108,8 @@ class Consumer(Node):
         self.state = "ready"
         self.report()
         while True:
-            frames, topic = await self._subscriber.receive(), "a message"
-            arrived = time.perf_counter()
+            frames = self._subscriber.expect() or await self._subscriber.receive()
+            arrived, topic = time.perf_counter(), "a message"
             try:
                 topic, fields = wire.decode(frames)
                 if topic.startswith("status/"):

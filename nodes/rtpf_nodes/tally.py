@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from rtpf.errors import ModelError, Refused
@@ -18,6 +19,7 @@ class Tally:
         self.counts: Counter[str] = Counter()
         self.refused: Counter[str] = Counter()
         self.last_error = ""
+        self.unfused: list[str] = []
         self._log = logging.getLogger(name)
         self._next: dict[str, int] = {}
 
@@ -31,6 +33,13 @@ class Tally:
     def warn(self, text: str) -> None:
         self._log.warning("%s", printable(text))
 
+    def note_unfused(self, causes: Iterable[str]) -> None:
+        """Say each reason for running in NumPy once."""
+        for cause in map(printable, causes):
+            if cause not in self.unfused:
+                self.unfused.append(cause)
+                self.warn(cause)
+
     def follow(self, topic: str, seq: Any) -> None:
         """Count as lost the messages that a gap in a topic's numbers shows."""
         if type(seq) is int and (topic in self._next or len(self._next) < _MOST_TOPICS):
@@ -40,6 +49,6 @@ class Tally:
             self._next[topic] = seq + 1
 
     def fields(self) -> Fields:
-        return {"counters": dict(self.counts), "refused": dict(self.refused)} | (
-            {"last_error": self.last_error} if self.last_error else {}
-        )
+        notes = {"last_error": self.last_error, "unfused": list(self.unfused)}
+        counts = {"counters": dict(self.counts), "refused": dict(self.refused)}
+        return counts | {key: note for key, note in notes.items() if note}

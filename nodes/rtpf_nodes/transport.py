@@ -13,6 +13,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterable
 
+import msgpack
 import zmq
 
 from rtpf_nodes import endpoints, wire
@@ -20,7 +21,9 @@ from rtpf_nodes.errors import UsageError
 
 _NOWAIT, _MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
 _EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
+_PATIENCE = 20  # ms for which `expect` may hold up the event loop
 _QUEUE = 20_000  # messages held for a slow reader before new ones are dropped
+_send = zmq.backend.Socket.send  # `zmq.Socket.send` wraps it in Python, for other kinds of socket
 
 
 class _Socket:
@@ -71,6 +74,7 @@ class Publisher(_Socket):
         self.sent: Counter[str] = Counter()
         self.prefixes: set[bytes] = set()
         self.changed = asyncio.Event()
+        self._pack = msgpack.Packer().pack
         self.watch(self.refresh)
 
     def refresh(self) -> None:
@@ -99,12 +103,14 @@ class Publisher(_Socket):
             await self.changed.wait()
 
     def send(self, topic: str, fields: wire.Fields) -> bool:
-        name, body = wire.encode(topic, {"seq": self.sent[topic]} | fields)
+        """Adds `seq` to the fields, unless they have one."""
+        fields.setdefault("seq", self.sent[topic])
+        body = self._pack(fields)
         try:
-            self.socket.send(name, _MORE)
+            _send(self.socket, topic.encode(), _MORE)
         except zmq.Again:
             return False
-        self.socket.send(body, _NOWAIT)
+        _send(self.socket, body, _NOWAIT)
         self.sent[topic] += 1
         return True
 
@@ -114,6 +120,7 @@ class Subscriber(_Socket):
         super().__init__(context, zmq.SUB)
         self.socket.rcvhwm = _QUEUE
         self.socket.reconnect_ivl = 20
+        self.socket.rcvtimeo = _PATIENCE
         self._woken: asyncio.Future[None] | None = None
         self.watch(self._wake)
 
@@ -145,9 +152,22 @@ class Subscriber(_Socket):
                 await self._woken
             finally:
                 self._woken = None
-        frame = self.socket.recv(_NOWAIT, copy=False)
+        return self._frames(_NOWAIT)
+
+    def expect(self) -> list[bytes] | None:
+        """The next message's frames if it comes soon. The whole thread sleeps until then.
+
+        Waking in the socket is much quicker than waking in the event loop.
+        """
+        try:
+            return self._frames(0)
+        except zmq.Again:
+            return None
+
+    def _frames(self, flags: int) -> list[bytes]:
+        frame = self.socket.recv(flags, False)
         frames = [frame.bytes]
         while frame.more:
-            frame = self.socket.recv(_NOWAIT, copy=False)
+            frame = self.socket.recv(flags, False)
             frames.append(frame.bytes)
         return frames

@@ -14,10 +14,6 @@ LARGEST_MESSAGE = 1 << 20  # bytes
 LONGEST_TOPIC = 256  # bytes
 
 
-def encode(topic: str, fields: Fields) -> tuple[bytes, bytes]:
-    return topic.encode(), msgpack.packb(fields)
-
-
 def decode(frames: Sequence[bytes]) -> Message:
     """Raises `Refused`."""
     if len(frames) != 2:
