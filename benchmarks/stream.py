@@ -1,25 +1,64 @@
-"""Start-up time, then a minute of `radar` at 1 kHz through sockets. Reads /proc, so Linux only."""
+"""Start-up, the cost of a message, then `radar` at 1 kHz through sockets. Linux only (/proc)."""
 
+import argparse
+import itertools
 import json
 import os
+import resource
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
+import zmq
+
 from link import RTPF, filter_node
+from rtpf_nodes.endpoints import free_endpoints
 
-DURATION = 60
 
-
-def start_up() -> None:
-    for rig in ("radar", "beacons", "terrain"):
+def start_up(rigs: list[str], cold: bool) -> None:
+    for rig in rigs:
         with tempfile.TemporaryDirectory() as cache:
+            empty = {"NUMBA_CACHE_DIR": cache, "RTPF_CACHE_DIR": cache} if cold else {}
             seconds = []
             for _ in range(2):
-                with filter_node(rig, env=os.environ | {"NUMBA_CACHE_DIR": cache}) as link:
+                with filter_node(rig, env=os.environ | empty) as link:
                     seconds.append(link.seconds_to_ready)
-        print(f"{rig}: ready in {seconds[0]:.1f} s cold, {seconds[1]:.2f} s warm")
+        first = f", {seconds[0]:.1f} s cold" if cold else ""
+        print(f"{rig} node: ready in {seconds[1]:.2f} s warm{first}")
+
+
+def processor_seconds(*arguments: object) -> float:
+    """The least of three runs of a command."""
+    totals = [sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])]
+    for _ in range(3):
+        subprocess.run([*RTPF, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+        totals.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]))
+    return min(after - before for before, after in itertools.pairwise(totals))
+
+
+def commands(readings: int) -> None:
+    """Each reading comes with a line of truth."""
+    print(f"Processor time of rtpf --help: {processor_seconds('--help'):.2f} s")
+    (endpoint,) = free_endpoints(1)
+    with tempfile.TemporaryDirectory() as folder, zmq.Context() as context:
+        logs, table = [Path(folder, name) for name in ("small", "large")], Path(folder, "out.csv")
+        for log, count in zip(logs, (10, 10 + readings), strict=True):
+            command = [*RTPF, "simulate", "radar", f"--duration={count / 10}", f"--output={log}"]
+            subprocess.run(command, check=True)
+        listener = context.socket(zmq.SUB)
+        listener.rcvhwm, listener.reconnect_ivl = 0, 10
+        listener.subscribe("")
+        listener.connect(endpoint)
+        for title, before, after in (
+            ("run, 1,000 particles", ["run", "radar"], ["--particles=1000"]),
+            ("run, 1,000 particles, CSV", ["run", "radar"], ["--particles=1000", "-o", table]),
+            ("play", ["play"], ["--speed=0", "--publish", endpoint]),
+        ):
+            small, large = (processor_seconds(*before, log, *after) for log in logs)
+            each = (large - small) / readings * 1e6
+            print(f"  {title}: {small:.2f} s for 10 readings, {each:.0f} us for each further one")
+        listener.close(0)
 
 
 def megabytes(parent: int) -> dict[str, float]:
@@ -35,23 +74,31 @@ def megabytes(parent: int) -> dict[str, float]:
     return sizes
 
 
-def stream() -> None:
-    options = ["--particles=1000", f"--duration={DURATION}", "--set=simulator.rates.radar=1000"]
+def stream(duration: int) -> None:
+    options = ["--particles=1000", f"--duration={duration}", "--set=simulator.rates.radar=1000"]
     command = [*RTPF, "launch", "radar", *options, "--json"]
     began = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as launch:
-        time.sleep(10)
+        time.sleep(duration / 2)
         early = megabytes(launch.pid)
-        time.sleep(DURATION - 10)
+        time.sleep(duration / 2)
         late = megabytes(launch.pid)
         summary = json.loads(launch.communicate()[0])
-    print(f"{summary['estimates']} estimates of {DURATION * 1000 + 1} readings", end=", ")
+    print(f"{summary['estimates']} estimates of {duration * 1000 + 1} readings", end=", ")
     print(f"{summary['lost_messages']} lost, in {time.perf_counter() - began:.1f} s with start-up")
     print("filter:", summary["nodes"]["filter"])
     for name, size in early.items():
-        print(f"{name}: {size:.1f} MB at 10 s, {late[name]:.1f} MB at {DURATION} s")
+        print(f"{name}: {size:.1f} MB at {duration // 2} s, {late[name]:.1f} MB at {duration} s")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="no cold starts, and short runs")
+    quick = parser.parse_args().quick
+    start_up(["radar"] if quick else ["radar", "beacons", "terrain"], cold=not quick)
+    commands(10_000 if quick else 100_000)
+    stream(10 if quick else 60)
 
 
 if __name__ == "__main__":
-    start_up()
-    stream()
+    main()

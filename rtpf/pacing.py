@@ -86,8 +86,10 @@ class Pacer:
                 allowed = min(allowed, max(_PROBE * left, _WORTHWHILE * fixed))
             room = (allowed - fixed) / each
             if self._sorting and drawn + room > self._ancestors:
-                paid = self._sorting * (self._ancestors - drawn)
-                room = min(room, (left - fixed + paid) / (each + self._sorting))
+                # The next step may need a chunk more for as many, or its size would swing.
+                paid = self._ancestors - drawn
+                grown = (left - 2 * fixed + self._sorting * paid) / (each + self._sorting)
+                room = min(room, max(grown, paid))
         if room < size:
             least = min(size, _SMALLEST) if room >= _SMALLEST or not drawn else 0
             size = max(math.floor(room / GRANULE) * GRANULE, least)

@@ -1,5 +1,7 @@
 """The `rtpf` command. Each command imports what it needs, so that `--help` stays quick."""
 
+import atexit
+import gc
 import json
 import logging
 import os
@@ -286,6 +288,9 @@ def examples(
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # also for a BLAS that is loaded later
+    # Imports make many objects and little garbage. Searching them, then and at exit, is slow.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     logging.basicConfig(format="rtpf %(name)s: %(message)s")
     try:
         app(prog_name="rtpf")

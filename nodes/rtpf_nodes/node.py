@@ -14,6 +14,7 @@ from rtpf_nodes.transport import Publisher, Subscriber
 
 HEARTBEAT = 0.5  # s
 TURN = 0.005  # s that a busy node works before it lets heartbeats and signals in
+_YOUNG = 1000  # new objects between collections, so that each is short
 SOURCES = ("simulator", "player")
 
 
@@ -56,6 +57,7 @@ class Node(ABC):
         # A full collection takes tens of milliseconds, nearly all of it on imported modules.
         gc.collect()
         gc.freeze()
+        gc.set_threshold(_YOUNG)
         heart = asyncio.create_task(self._beat())
         try:
             await self.work()
