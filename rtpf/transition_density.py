@@ -1,11 +1,11 @@
 """The density of a move: the user's own, or derived from a motion that is affine in its noise.
 
 If x' = a(x) + B(x) e with B square and nonsingular, a move tells which noise made it, and its
-density is that noise's over |det B|. Both a and B are found by calling the motion.
+density is that noise's over |det B|. Here e is the noise's mean plus its root times z.
 """
 
 import contextlib
-import math
+import itertools
 from collections.abc import Callable
 from typing import Protocol, TypeAlias
 
@@ -13,21 +13,20 @@ import numpy as np
 
 from rtpf.arrays import Floats
 from rtpf.cloud import wrapped
-from rtpf.distributions import Gaussian
 from rtpf.errors import ModelError
 from rtpf.functions import Step, UserFunction
 from rtpf.model import Model
 from rtpf.motion import Transition
 from rtpf.noise import Noise
+from rtpf.stages import Stage
+from rtpf.vector.algebra import LOG_ROOT_TURN
 
 # Given new states and their own parents, both (d, n): log-densities, (1 + m, n). The first row is
 # from each one's parent, and the others from the m ancestors that they all share.
 Terms: TypeAlias = Callable[[Floats, Floats], Floats]
 
-_NUDGE = 0.125  # deviations; small, so that a nudged angle does not wrap
 _TOLERANCE = 1e-4  # of a state's noise, since a slope is a difference of large numbers
 _TRIALS = 64
-_STANDARD = Gaussian(0, 1)
 
 
 class TransitionDensity(Protocol):
@@ -44,40 +43,17 @@ def transition_density(model: Model) -> TransitionDensity:
     return _Given(model, UserFunction(model.motion.log_density, "the transition's density", ()))
 
 
-class NoiseDensity:
-    """A random vector as its mean + `root` @ z, with a z for each part that is not a constant."""
-
-    def __init__(self, noise: Noise, owner: str) -> None:
-        self.mean, self._rows = noise.mean[:, None], np.flatnonzero(noise.std)
-        rows = self._rows
-        square = noise.std[rows, None] * np.linalg.cholesky(noise.correlation[rows][:, rows])
-        self.root = np.zeros((noise.std.size, rows.size))
-        self.root[rows], self._inverse = square, np.linalg.inv(square)
-        self._log_volume = float(np.log(square.diagonal()).sum())
-        self._parts = [noise.parts[row] for row in rows]
-        self.gaussian = all(isinstance(part, Gaussian) for part in self._parts)
-        for row, part in zip(rows, self._parts, strict=True):
-            try:
-                part.log_density(self.mean[row])
-            except ModelError:
-                raise ValueError(f"{owner} has no log_density for {noise.names[row]!r}") from None
-
-    def standardised(self, values: Floats) -> Floats:
-        return np.asarray(self._inverse @ (values - self.mean)[self._rows])
-
-    def log_density(self, values: Floats) -> Floats:
-        return self.of_standardised(self.standardised(values)) - self._log_volume
-
-    def of_standardised(self, z: Floats) -> Floats:
-        """The log-density of each column of z."""
-        total = np.zeros(z.shape[1])
-        for part, row in zip(self._parts, np.ascontiguousarray(z), strict=True):
-            if isinstance(part, Gaussian):
-                total += _STANDARD.log_density(row)
-            else:
-                mean, std = part.moments
-                total += part.log_density(mean + std * row) + math.log(std)
-        return total
+def varying(noise: Noise, owner: str) -> tuple[list[int], Noise]:
+    """The rows of the parts that are not constants, and those parts, which have a joint density."""
+    rows, names = np.flatnonzero(noise.std).tolist(), noise.names
+    for row in rows:
+        try:
+            noise.parts[row].log_density(noise.mean[row : row + 1])
+        except ModelError:
+            raise ValueError(f"{owner} has no log_density for {names[row]!r}") from None
+    pairs = [(a, b) for a, b in itertools.combinations(rows, 2) if noise.correlation[a, b]]
+    correlation = {(names[a], names[b]): noise.correlation[a, b] for a, b in pairs}
+    return rows, Noise({names[row]: noise.parts[row] for row in rows}, correlation, owner)
 
 
 class _Given:
@@ -102,14 +78,16 @@ class _Given:
 
 class _Affine:
     def __init__(self, model: Model) -> None:
-        self._model, self._noise = model, NoiseDensity(model.motion.noise, "the motion's noise")
-        states, noises = len(model.names), self._noise.root.shape[1]
+        rows, self._noise = varying(model.motion.noise, "the motion's noise")
+        self._model, self._stage = model, Stage.of_motion(model)
+        self._rows, states, noises = self._stage.rows(rows), len(model.names), len(rows)
         if noises != states:
             raise ValueError(
                 f"the motion has {noises} noises for {states} states; a density takes one for "
                 "each, or a Transition with a log_density"
             )
-        self._nudged = self._noise.mean + _NUDGE * self._noise.root @ np.eye(states, 1 + states, 1)
+        self._unroot = np.linalg.inv(self._noise.root)
+        self._log_root = float(np.log(self._noise.root.diagonal()).sum())
         self._additive = _alike(self._checked_slopes())
 
     def _checked_slopes(self) -> Floats:
@@ -127,7 +105,8 @@ class _Affine:
                 # From one step on, since the prior may put every state at one point.
                 moved = model.move(states, noise[:, ::-1], step)
                 centres, slopes = self._linearised(moved, step)
-                line = centres + np.einsum("nij,jn->in", slopes, self._noise.standardised(noise))
+                drawn = np.vstack((moved, noise))[self._rows] - self._noise.mean[:, None]
+                line = centres + (slopes @ (self._unroot @ drawn).T[:, :, None])[:, :, 0].T
                 misses = wrapped(model.move(moved, noise, step) - line, model.angles)
                 model.transition.check_finite(misses)
                 if (np.abs(misses.T) > 100 * _TOLERANCE * np.abs(slopes).sum(axis=2)).any():
@@ -138,21 +117,29 @@ class _Affine:
                 fault = "has a noise that does not reach every direction of the state"
         raise ValueError(f"{model.transition.label} {fault}; use a Transition with a log_density")
 
+    def _stacked(self, states: Floats) -> Floats:
+        """On the mean noise."""
+        points = np.empty((len(self._stage.scale), states.shape[1]))
+        points[: len(states)], points[len(states) :] = states, self._stage.noise.mean[:, None]
+        return points
+
     def _linearised(self, states: Floats, step: Step) -> tuple[Floats, Floats]:
-        """Where the mean noise takes each state, (d, n), and the slopes in z, (n, d, d)."""
-        (d, n), angles = states.shape, self._model.angles
-        moved = self._model.move(np.tile(states, 1 + d), self._nudged.repeat(n, axis=1), step)
-        moved = moved.reshape(d, 1 + d, n)
-        slopes = wrapped(moved[:, 1:] - moved[:, :1], angles) / _NUDGE
-        return moved[:, 0], slopes.transpose(2, 0, 1)
+        """Where the mean noise takes each state, (d, n), and the slopes in z, (n or 1, d, d)."""
+        centres, slopes = self._stage.map.jacobian(self._stacked(states), step, self._rows)
+        return centres, slopes.transpose(2, 0, 1) @ self._noise.root
+
+    def _density(self, z: Floats) -> Floats:
+        """The log-density of each column of z."""
+        noise = self._noise
+        return np.asarray(noise.log_density(noise.mean[:, None] + noise.root @ z) + self._log_root)
 
     def terms(self, ancestors: Floats, step: Step) -> Terms:
-        model, density = self._model, self._noise.of_standardised
+        model, density = self._model, self._density
         centres, slopes = self._linearised(ancestors, step)
         additive = self._additive and _alike(slopes)
         inverses, log_volumes = _inverted(slopes[:1] if additive else slopes)
 
-        if additive and self._noise.gaussian and not model.angles.any():
+        if additive and len(self._noise.gaussian) == len(self._rows) and not model.angles.any():
             return self._gaussian_terms(centres, inverses[0], log_volumes[0], step)
 
         def terms(new: Floats, parents: Floats) -> Floats:
@@ -167,8 +154,8 @@ class _Affine:
             own_inverses, own_volumes = _inverted(own_slopes)
             gaps[:, 0] = new - own_centres
             wrapped(gaps, model.angles)
-            gaps[:, 0] = np.einsum("nij,jn->in", own_inverses, gaps[:, 0])
-            gaps[:, 1:] = np.einsum("mij,jmn->imn", inverses, gaps[:, 1:])
+            gaps[:, 0] = np.einsum("...ij,j...->i...", own_inverses, gaps[:, 0])
+            gaps[:, 1:] = (inverses @ gaps[:, 1:].swapaxes(0, 1)).swapaxes(0, 1)
             logs = density(gaps.reshape(d, -1)).reshape(-1, n)
             logs[0] -= own_volumes
             logs[1:] -= log_volumes[:, None]
@@ -177,22 +164,23 @@ class _Affine:
         return terms
 
     def _centres(self, states: Floats, step: Step) -> Floats:
-        return self._model.move(states, self._noise.mean.repeat(states.shape[1], axis=1), step)
+        return self._stage.map(self._stacked(states), step)
 
     def _gaussian_terms(
         self, centres: Floats, inverse: Floats, log_volume: float, step: Step
     ) -> Terms:
         """The usual case. Expanding the squares makes all the pairs one matrix product."""
         origin = centres[:, :1]  # near the cloud, so that the squares cancel little
-        shared = (inverse @ (centres - origin)).T
-        slopes = np.column_stack([shared, np.ones(len(shared)), -0.5 * (shared**2).sum(axis=1)])
+        shared, d = inverse.dot(centres - origin).T, len(centres)
+        level, slopes = -d * LOG_ROOT_TURN - log_volume, np.full((len(shared), d + 2), -0.5)
+        slopes[:, :d], slopes[:, d + 1] = shared, level - 0.5 * (shared * shared).sum(axis=1)
 
         def terms(new: Floats, parents: Floats) -> Floats:
-            density, (d, n) = self._noise.of_standardised, new.shape
-            logs, features = np.empty((1 + len(shared), n)), np.ones((d + 2, n))
-            logs[0] = density(np.dot(inverse, new - self._centres(parents, step))) - log_volume
-            np.dot(inverse, new - origin, out=features[:d])
-            features[d] = density(features[:d]) - log_volume
+            n, z = new.shape[1], inverse.dot(new - self._centres(parents, step))
+            logs, features = np.empty((1 + len(shared), n)), np.empty((d + 2, n))
+            logs[0] = level - 0.5 * np.einsum("in,in->n", z, z)
+            z = np.dot(inverse, new - origin, out=features[:d])
+            features[d], features[d + 1] = np.einsum("in,in->n", z, z), 1.0
             np.dot(slopes, features, out=logs[1:])
             return logs
 
@@ -201,6 +189,8 @@ class _Affine:
 
 def _alike(slopes: Floats) -> bool:
     """Whether the noise enters the same way from every state."""
+    if len(slopes) == 1:
+        return True
     scales = np.abs(slopes[0]).sum(axis=1, keepdims=True)
     return bool((np.abs(slopes - slopes[0]) <= _TOLERANCE * scales).all())
 

@@ -67,7 +67,9 @@ class AnyOf(AllOf):
 def unseen(update: Update) -> slice:
     """The particles that a costly rule should look at now.
 
-    Past the deadline its answer only sets the reported quality, so a few more have to do.
+    Past the deadline its answer only sets the reported quality, so a few more have to do, each for
+    `step` of them. They are spread out, as particles lie in their ancestors' order; and the step
+    is odd, as every second quasi-random point lies in the same half.
     """
-    stop = min(update.n, update.checked + 128) if update.stop == "deadline" else update.n
-    return slice(update.checked, stop)
+    late = update.stop == "deadline"
+    return slice(update.checked, update.n, (update.n - update.checked) // 128 | 1 if late else 1)

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from rtpf.arrays import Floats
-from rtpf.cloud import wrapped
+from rtpf.cloud import Cloud
+from rtpf.kernels.rules import add_masses
 from rtpf.rules.base import unseen
 from rtpf.rules.effective_size import TRUSTED, size_for
 from rtpf.rules.kld import KLD
 
 if TYPE_CHECKING:
+    from rtpf.model import Model
     from rtpf.update import Update
 
 
@@ -39,6 +41,11 @@ class CorrectedKLD(KLD):
         super().__init__(cells, epsilon, confidence)
         self.cheap = cheap
 
+    def bind(self, model: Model, n_max: int) -> Self:
+        bound = super().bind(model, n_max)
+        bound._masses = _CellMasses(bound._grid, n_max if self.cheap else 0)
+        return bound
+
     def needed(self, update: Update) -> float:
         if self.cheap:
             return size_for(update, max(self._size(self._cells_with_weight(update)), TRUSTED))
@@ -55,9 +62,8 @@ class CorrectedKLD(KLD):
 
     def _cells_with_weight(self, update: Update) -> int:
         if not update.checked:
-            self._masses = _CellMasses(self._grid)
-        cloud, new = update.cloud, unseen(update)
-        self._masses.add(cloud.particles[:, new], cloud.log_weights[new])
+            self._masses.clear()
+        self._masses.add(update.cloud, unseen(update))
         masses = self._masses.masses
         # A cell counts if it holds half of an effective particle.
         return int(np.count_nonzero(masses * update.ess >= 0.5 * masses.sum()))
@@ -66,22 +72,24 @@ class CorrectedKLD(KLD):
 class _CellMasses:
     """The weight in each occupied cell, relative to the heaviest particle's."""
 
-    def __init__(self, grid: Floats) -> None:
-        self._rows, self._density = grid[:, 0].astype(int), grid[:, 1:2]
-        self._angles = grid[:, 2] != 0
-        self._keys, self._peak = np.empty(0, dtype=np.int64), -math.inf
-        self.masses: Floats = np.empty(0)
+    def __init__(self, grid: Floats, most: int) -> None:
+        self._grid, self._slots = grid, np.zeros(2 << most.bit_length(), np.int64)
+        self._marks, self._room = np.zeros((2, most), np.int64), np.zeros(most)
+        self._peak, self.masses = -math.inf, self._room[:0]
 
-    def add(self, particles: Floats, log_weights: Floats) -> None:
+    def clear(self) -> None:
+        self._slots[self._marks[1, : len(self.masses)]] = 0
+        self._peak, self.masses = -math.inf, self._room[:0]
+
+    def add(self, cloud: Cloud, some: slice) -> None:
+        log_weights = cloud.log_weights[some]
         peak = float(log_weights.max(initial=self._peak))
-        kept = np.flatnonzero(log_weights > peak - 20)
+        (kept,) = (log_weights > peak - 20).nonzero()
         if not kept.size:
             return
-        states = wrapped(particles[self._rows[:, None], kept], self._angles)
-        keys = np.zeros(kept.size, dtype=np.int64)
-        for cells in np.floor(states * self._density).clip(-1e18, 1e18).astype(np.int64):
-            keys = keys * 0x5851F42D4C957F2D + cells  # overflows, which makes it a hash
-        self._keys, places = np.unique(np.append(self._keys, keys), return_inverse=True)
-        old, new = self.masses * math.exp(self._peak - peak), np.exp(log_weights[kept] - peak)
-        self.masses = np.asarray(np.bincount(places, np.append(old, new)), dtype=float)
-        self._peak = peak
+        if peak > self._peak:
+            self.masses *= math.exp(self._peak - peak)
+        picked, weights = some.start + some.step * kept, np.exp(log_weights[kept] - peak)
+        cells = self._grid, self._slots, self._marks, self._room, len(self.masses)
+        count = add_masses(cloud.particles, picked, some.step * weights, *cells)
+        self._peak, self.masses = peak, self._room[:count]

@@ -11,11 +11,13 @@ import numpy as np
 
 from rtpf.arrays import Floats
 from rtpf.functions import Step
+from rtpf.kernels.rules import add_surprises
 from rtpf.legs import Shift
+from rtpf.noise import Noise
 from rtpf.rules.base import Rule, unseen
 from rtpf.rules.checks import positive, probability
-from rtpf.rules.readings import log_likelihoods
-from rtpf.transition_density import NoiseDensity, Terms, TransitionDensity, transition_density
+from rtpf.rules.readings import Likelihoods
+from rtpf.transition_density import Terms, TransitionDensity, transition_density, varying
 
 if TYPE_CHECKING:
     from rtpf.model import Model
@@ -36,8 +38,8 @@ class DensityQuality(Rule):
 
     whole_states = True
     least = 2  # one particle shows no scatter
-    _model: Model
-    _prior: NoiseDensity
+    _likelihoods: Likelihoods
+    _prior: tuple[list[int], Noise]
     _transition: TransitionDensity
     _terms: Terms | None
     _sums: _SurpriseSums
@@ -53,7 +55,7 @@ class DensityQuality(Rule):
         bound = copy.copy(self)
         try:
             bound._transition = transition_density(model)
-            bound._model, bound._prior = model, NoiseDensity(model.prior, "the prior")
+            bound._likelihoods, bound._prior = Likelihoods(), varying(model.prior, "the prior")
         except ValueError as error:
             raise ValueError(f"DensityQuality needs the model's densities, but {error}") from None
         return bound
@@ -62,10 +64,11 @@ class DensityQuality(Rule):
         cloud, new = update.cloud, unseen(update)
         if not update.checked:
             self._sums, self._terms = _SurpriseSums(), None
+            self._likelihoods.begin(update)
             if cloud.legs and isinstance(step := cloud.legs[-1], Step):
                 self._terms = self._transition.terms(update.some_parents(self.ancestors), step)
-        for start in range(new.start, new.stop, _BLOCK):
-            self._add(update, start, min(start + _BLOCK, new.stop))
+        for start in range(new.start, new.stop, _BLOCK * new.step):
+            self._add(update, slice(start, min(start + _BLOCK * new.step, new.stop), new.step))
         if self._sums.peak == -math.inf:
             return math.inf
         # Geary and Hinkley's approximation for a ratio of two means.
@@ -73,26 +76,27 @@ class DensityQuality(Rule):
         spread = of_weight + (2 * abs(covariance) + variance / self.gap) / self.gap
         return max(self._deviations**2 * (new.stop * spread - 1), self.least)
 
-    def _add(self, update: Update, start: int, stop: int) -> None:
+    def _add(self, update: Update, some: slice) -> None:
         cloud = update.cloud
-        log_weights = cloud.log_weights[start:stop]
-        kept = np.flatnonzero(log_weights > log_weights.max(initial=self._sums.peak) - _NEGLIGIBLE)
+        log_weights = cloud.log_weights[some]
+        peak = max(log_weights[log_weights.argmax()], self._sums.peak)
+        (kept,) = (log_weights > peak - _NEGLIGIBLE).nonzero()
         if not kept.size:
             return
-        states = cloud.particles[:, start:stop].take(kept, axis=1)
+        states = cloud.particles[:, some].take(kept, axis=1)
         if self._terms:
-            parents = update.parents(start, stop).take(kept, axis=1)
+            parents = update.parents(some.start, some.stop).take(kept * some.step, axis=1)
             predicted = _log_sums(self._terms(states, parents))
         elif cloud.origin is None:
             shift = sum(leg.offset[:, None] for leg in cloud.legs if isinstance(leg, Shift))
-            predicted = self._prior.log_density(states - shift)
+            rows, prior = self._prior
+            predicted = np.zeros(kept.size) + prior.log_density((states - shift)[rows])
         else:
             predicted = np.zeros(kept.size)
         # Rounding can put a particle outside a bounded noise, and a step may have no noise at all.
-        if not (known := np.isfinite(predicted)).all():
+        if np.count_nonzero(known := np.isfinite(predicted)) < kept.size:
             predicted[~known] = predicted[known].min() if known.any() else 0.0
-        surprise = -predicted - log_likelihoods(self._model, cloud.readings, states)
-        self._sums.add(surprise, log_weights[kept])
+        self._sums.add(-predicted - self._likelihoods(states), log_weights[kept], some.step)
 
 
 def _log_sums(terms: Floats) -> Floats:
@@ -110,23 +114,22 @@ class _SurpriseSums:
 
     def __init__(self) -> None:
         self.peak, self._reference = -math.inf, 0.0
-        self._light, self._heavy = np.zeros(2), np.zeros(3)
+        self._sums = np.zeros(5)
 
-    def add(self, surprise: Floats, log_weights: Floats) -> None:
+    def add(self, surprise: Floats, log_weights: Floats, times: int) -> None:
+        """Each particle counts so many `times`."""
         heaviest = log_weights.argmax()
         peak = max(float(log_weights[heaviest]), self.peak)
         if peak - self.peak > _NEGLIGIBLE:  # nothing so far counts, so begin from a better value
             self.peak, self._reference = -math.inf, surprise[heaviest]
         fade, self.peak = math.exp(self.peak - peak), peak
-        weights = np.exp(log_weights - peak)
-        weighted = weights * (surprise - self._reference)
-        squares = weights @ weights, weights @ weighted, weighted @ weighted
-        self._light = fade * self._light + (weights.sum(), weighted.sum())
-        self._heavy = fade * fade * self._heavy + squares
+        add_surprises(
+            self._sums, fade, np.exp(log_weights - peak), surprise, self._reference, times
+        )
 
     def errors(self) -> tuple[float, float, float]:
         """1 / ESS, and the mean surprise's covariance with the total weight and its variance."""
-        (total, first), (squares, cross, second) = self._light.tolist(), self._heavy.tolist()
+        total, first, squares, cross, second = self._sums.tolist()
         mean = first / total
         variance = max(second - 2 * mean * cross + mean * mean * squares, 0.0)
         return squares / total**2, (cross - mean * squares) / total**2, variance / total**2

@@ -11,6 +11,8 @@ import numpy as np
 
 from rtpf.arrays import Floats, Indices
 from rtpf.cloud import Cloud, wrapped
+from rtpf.kernels.matrices import root, whitener
+from rtpf.kernels.rules import kernel_exponents
 from rtpf.rules.base import Rule
 from rtpf.rules.checks import positive, state_rows
 from rtpf.rules.effective_size import TRUSTED, size_for
@@ -66,35 +68,29 @@ class Entropy(Rule):
 
     def _entropy(self, cloud: Cloud, gaussian: bool) -> float:
         summary, rows = cloud.summary(), self._rows
-        cov = summary[2 + rows[:, None], rows]
-        std = np.sqrt(cov.diagonal())
-        if not std.all():
+        cov = summary[2:].take(rows, axis=0).take(rows, axis=1)
+        deviations = root(cov).diagonal().tolist()
+        if not all(deviations):  # the cloud is flat
             return -math.inf
-        # Of the correlations, so that the test for a flat cloud does not depend on units.
-        spreads, axes = np.linalg.eigh(cov / std / std[:, None])
-        if spreads[0] < 1e-12:
-            return -math.inf
-        log_scale = float(np.log(std * np.sqrt(spreads)).sum())
+        log_scale = sum(map(math.log, deviations))
         if gaussian:
             return log_scale + rows.size / 2 * math.log(2 * math.pi * math.e)
-        picked = np.searchsorted(np.cumsum(cloud.weights()), _SHARES)
-        gaps = cloud.particles[rows[:, None], picked] - summary[0, rows, None]
-        whitener = axes.T / std / np.sqrt(spreads)[:, None]
-        return log_scale + _kernel_entropy(whitener @ wrapped(gaps, cloud.angles[rows]))
+        logs = cloud.log_weights[: cloud.n]
+        totals = np.exp(logs - cloud.log_mean).cumsum()
+        picked = totals.searchsorted(_SHARES * totals[-1])
+        gaps = wrapped(
+            cloud.particles[:, picked][rows] - summary[0, rows, None], cloud.angles[rows]
+        )
+        return log_scale + _kernel_entropy(whitener(cov).dot(gaps))
 
 
 def _kernel_entropy(points: Floats) -> float:
     """The mean of -log density over whitened points, each left out together with its copies."""
     dimensions, count = points.shape
     variance = (4 / (count * (dimensions + 2))) ** (2 / (dimensions + 4))  # Silverman's rule
-    squares = np.zeros((count, count))
-    for row in points:
-        squares += np.subtract.outer(row, row) ** 2
-    copies = squares == 0
-    if copies.all():
+    # The largest is taken out, or a lone point's density would underflow.
+    exponents, largest, others = kernel_exponents(points, variance)
+    if not others[0]:
         return -math.inf
-    squares[copies] = math.inf
-    nearest = squares.min(axis=1)  # taken out, or a lone point's density would underflow
-    terms = np.exp((nearest[:, None] - squares) / (2 * variance))
-    logs = np.log(terms.sum(axis=1) / (count - copies.sum(axis=1))) - nearest / (2 * variance)
-    return float(dimensions / 2 * math.log(2 * math.pi * variance) - logs.mean())
+    logs = np.log(np.exp(exponents, out=exponents).sum(axis=0) / others) + largest
+    return float(dimensions / 2 * math.log(2 * math.pi * variance) - logs.sum() / count)

@@ -12,7 +12,7 @@ import numpy as np
 from rtpf.rules.base import Rule, unseen
 from rtpf.rules.checks import positive, probability
 from rtpf.rules.kld import chi_square
-from rtpf.rules.readings import DRAWS, NoiseLevels, log_likelihoods, log_stretch
+from rtpf.rules.readings import DRAWS, Likelihoods, NoiseLevels, log_stretch
 from rtpf.sensors import BaseSensor, Reading, Sensor
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Localisation(Rule):
     """
 
     whole_states = True
-    _model: Model
+    _likelihoods: Likelihoods
     _levels: dict[BaseSensor, NoiseLevels]
     _falls: dict[tuple[tuple[BaseSensor, tuple[int, ...]], ...], float]
     _edge: float
@@ -40,7 +40,7 @@ class Localisation(Rule):
 
     def bind(self, model: Model, n_max: int) -> Rule:
         bound = copy.copy(self)
-        bound._model, bound._levels, bound._falls = model, {}, {}
+        bound._likelihoods, bound._levels, bound._falls = Likelihoods(), {}, {}
         for name, sensor in model.sensors.items():
             if not isinstance(sensor, Sensor):
                 raise ValueError(f"Localisation needs a noise, and {name!r} is a Likelihood")
@@ -51,10 +51,11 @@ class Localisation(Rule):
         cloud, new = update.cloud, unseen(update)
         if not update.checked:
             self._hits, self._edge = 0, self._lowest_inside(cloud.readings)
+            self._likelihoods.begin(update)
         if update.checked < update.n:
-            fits = log_likelihoods(self._model, cloud.readings, cloud.particles[:, new])
+            fits = self._likelihoods(cloud.particles[:, new])
             alive = cloud.log_weights[new] > -math.inf
-            self._hits += int(np.count_nonzero((fits >= self._edge) & alive))
+            self._hits += new.step * int(np.count_nonzero((fits >= self._edge) & alive))
         return new.stop * self.least / self._hits if self._hits else math.inf
 
     def _lowest_inside(self, readings: Sequence[Reading]) -> float:

@@ -1,21 +1,44 @@
 """What rules need to know of a sensor's density: its value, its peak and its usual levels."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rtpf.arrays import Floats
+from rtpf.cloud import Cloud
 from rtpf.distributions import Distribution, Gaussian
-from rtpf.model import Model
 from rtpf.sensors import Reading, Sensor
+from rtpf.workspace import NOWHERE
+
+if TYPE_CHECKING:
+    from rtpf.update import Update
 
 DRAWS = 16384
 
 
-def log_likelihoods(model: Model, readings: Sequence[Reading], states: Floats) -> Floats:
-    """Of the columns of `states`. A cloud's log-weights may hold more, such as an ancestor's."""
-    return np.asarray(sum(model.log_likelihood(reading, states) for reading in readings))
+class Likelihoods:
+    """Of an update's readings alone. A cloud's log-weights may hold more, such as an ancestor's."""
+
+    _spare: Cloud | None = None
+
+    def begin(self, update: Update) -> None:
+        self._sampler = sampler = update._engine.sampler
+        self._program = sampler.composer.program(False, (), update.cloud.readings)
+        self._spare = self._spare or sampler.new_cloud(sampler.most)
+
+    def __call__(self, states: Floats) -> Floats:
+        sampler, spare, logs = self._sampler, self._spare, np.empty(states.shape[1])
+        assert spare
+        for start in range(0, len(logs), sampler.most):
+            part = slice(start, start + (n := min(len(logs) - start, sampler.most)))
+            spare.particles[:, :n], spare.log_weights[:n] = states[:, part], 0.0
+            sampler.workspace.run(self._program, 0, NOWHERE, spare, 0, n, (0, n), 0)
+            logs[part] = spare.log_weights[:n]
+        return logs
 
 
 def log_stretch(reading: Reading) -> float:
