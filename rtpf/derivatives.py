@@ -49,6 +49,7 @@ class Differentiable:
         angles: Flags | list[bool],
     ) -> None:
         self.function, self.scale, self.angles = function, scale, np.array(angles, bool)
+        self.kinds = tuple(kinds)
         ends = np.cumsum([len(kind._fields) for kind in kinds]).tolist()
         self._parts = list(zip(kinds, map(slice, [0, *ends], ends), strict=False))
         self.traceable = True

@@ -41,7 +41,8 @@ class Gate:
     def far_out(self, reading: Reading, origin: Cloud | None, legs: Legs) -> bool:
         assert isinstance(reading.sensor, Sensor)
         states = self._predictor.points(origin, legs)
-        return compare(self._model, reading.sensor, reading, states, self.deviations)[2] > 1
+        expected = self._model.expect(reading.sensor, states, reading.step)
+        return compare(reading.sensor, reading, expected, self.deviations)[2] > 1
 
 
 def _doubt_level(sensor: Sensor, gate: float) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +64,9 @@ def innovation_of(
     sensor, shadow = reading.sensor, parameters.sensitivity
     if not isinstance(sensor, Sensor):
         return None
-    residual, spread, ratio = compare(model, sensor, reading, states, gate)
+    name = next(name for name, each in model.sensors.items() if each is sensor)
+    expect = shadow.functions.sensors[name].plain if shadow else partial(model.expect, sensor)
+    residual, spread, ratio = compare(sensor, reading, expect(states, reading.step), gate)
     slope = None
     if isinstance(reading, Widened):
         if shadow and shadow.covers(sample.summary()):
@@ -72,7 +74,7 @@ def innovation_of(
         reading = reading.own
     return Innovation(
         t=reading.step.t,
-        sensor=next(name for name, each in model.sensors.items() if each is sensor),
+        sensor=name,
         channels=tuple(sensor.channels[row] for row in reading.present),
         residual=residual,
         cov=spread + sensor.noise_cov(reading),
@@ -85,22 +87,22 @@ def innovation_of(
 
 
 def compare(
-    model: Model, sensor: Sensor, reading: Reading, states: Floats, gate: float
+    sensor: Sensor, reading: Reading, expected: Floats, gate: float
 ) -> tuple[Floats, Floats, float]:
-    """The mean residual over equally weighted `states`, its scatter, and the test ratio.
+    """The mean residual over equally weighted `expected` readings, its scatter, and the test ratio.
 
     The gate joins `gate` deviations of the prediction with the range in which the noise is as
     sure to lie, so skewed and heavy-tailed noise keep their tails.
     """
     rows = reading.present
     angles = np.array([sensor.angles[row] for row in rows])
-    expected = model.expect(sensor, states, reading.step).take(rows, axis=0)
+    expected = expected if len(rows) == len(expected) else expected.take(rows, axis=0)
     observed = np.array([reading.values[row] - sensor.noise.mean[row] for row in rows])
     residual, cov = mean_residual(observed, expected, angles), scatter(expected, angles)
     ratio = 0.0
-    for row, gap, variance in zip(rows, residual, cov.diagonal(), strict=True):
+    for row, gap, variance in zip(rows, residual.tolist(), cov.diagonal().tolist(), strict=True):
         reach = noise_reach(sensor.noise.parts[row], gate)[int(gap > 0)] * reading.stretch[row]
-        ratio = max(ratio, float(gap**2 / (gate**2 * variance + reach**2)))
+        ratio = max(ratio, gap * gap / (gate * gate * variance + reach * reach + 1e-300))
     return residual, cov, ratio
 
 

@@ -4,18 +4,20 @@ import contextlib
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from rtpf.arrays import Flags, Floats
 from rtpf.derivatives import Differentiable, differentiate
 from rtpf.errors import ModelError
-from rtpf.functions import Step, read_only_rows
+from rtpf.evaluation import Evaluator
+from rtpf.functions import Step
 from rtpf.model import Model
 from rtpf.motion import Transition
 from rtpf.noise import Noise
 from rtpf.sensors import Sensor
-from rtpf.stages import Stage
+from rtpf.stages import Stage, sensor_maps
 
 _COPIES = 256  # that stand in for a motion known only by its sampler
 _SHARE = 0.01  # of a prior's deviation: the range over which a parameter matters
@@ -28,19 +30,31 @@ class Lineariser:
     `points` (arguments, n) at `step`. Without a `prior` the parameters are left out.
     """
 
-    def __init__(self, map: Differentiable, prior: Noise | None, points: Floats, step: Step):
-        self._map, self._scale = map, _SHARE * prior.std if prior else np.empty(0)
-        self._together = False
-        if len(self._scale):
-            spread = np.outer(self._scale + 1e-6, np.sin(np.arange(points.shape[1]) + 1.0))
-            columns = np.vstack((points, np.array(step.p)[:, None] + spread))
-            with contextlib.suppress(ModelError), np.errstate(all="ignore"):
-                apart, together = self._apart(step, columns), self._at_once(step, columns)
-                self._together = np.allclose(apart, together, rtol=1e-12, atol=0, equal_nan=True)
+    def __init__(
+        self, map: Differentiable, prior: Noise | None, points: Floats, step: Step, fuse: bool
+    ) -> None:
+        self._map, self._scale = map, (_SHARE * prior.std).tolist() if prior else []
+        self.plain = Evaluator(map, points, fuse)
+        """For the parameters that a step has."""
+        self._whole = self._all_at_once(points, step, fuse) if self._scale else None
 
-    def _at_once(self, step: Step, columns: Floats) -> Floats:
-        own = len(columns) - len(self._scale)
-        return self._map(columns[:own], step.having(read_only_rows(step.p, columns[own:])))
+    @np.errstate(all="ignore")
+    def _all_at_once(self, points: Floats, step: Step, fuse: bool) -> Evaluator | None:
+        """The function with its parameters as further arguments, if that gives the same."""
+        map, own = self._map, self._map.function.function
+
+        def function(*arguments: Any) -> Any:
+            return own(*arguments[:-2], arguments[-1].having(arguments[-2]))
+
+        kinds = (*map.kinds, type(step.p))
+        whole = Differentiable(map.function.replaced(function), kinds, map.scale, map.angles)
+        spread = np.outer(np.add(self._scale, 1e-6), np.sin(np.arange(points.shape[1]) + 1.0))
+        columns = np.vstack((points, np.array(step.p)[:, None] + spread))
+        with contextlib.suppress(ModelError):
+            apart, together = self._apart(step, columns), whole(columns, step)
+            if np.allclose(apart, together, rtol=1e-12, atol=0, equal_nan=True):
+                return Evaluator(whole, columns, fuse)
+        return None
 
     def _apart(self, step: Step, columns: Floats) -> Floats:
         """One call for each set of parameters."""
@@ -52,33 +66,44 @@ class Lineariser:
             out[:, group] = self._map(columns[:own, group], step.having(step.p._make(each)))
         return out
 
-    def _values(self, step: Step, columns: Floats) -> Floats:
-        if not len(self._scale):
-            return self._map(columns, step)
-        if self._together:
+    def values(self, step: Step, columns: Floats) -> Floats:
+        """For columns of arguments stacked on parameters."""
+        if not self._scale:
+            return self.plain(columns, step)
+        if self._whole:
             try:
-                return self._at_once(step, columns)
+                return self._whole(columns, step)
             except ModelError:  # a branch that the trial did not take may need plain numbers
                 pass
         return self._apart(step, columns)
 
     @np.errstate(all="ignore")
     def __call__(self, point: list[float], scale: list[float], step: Step) -> tuple[Floats, Floats]:
-        if len(self._scale):
-            point, scale = [*point, *step.p], scale + self._scale.tolist()
-        return differentiate(partial(self._values, step), point, scale, self._map.angles)
+        if self._scale:
+            point, scale = [*point, *step.p], scale + self._scale
+        return differentiate(partial(self.values, step), point, scale, self._map.angles)
+
+
+def sensor_linearisers(model: Model, fuse: bool = True) -> dict[str, Lineariser]:
+    maps, (states, _, readings) = sensor_maps(model), model.trial
+    return {
+        name: Lineariser(maps[sensor], sensor.prior, states, readings[sensor].step, fuse)
+        for name, sensor in model.sensors.items()
+        if isinstance(sensor, Sensor)
+    }
 
 
 class MotionLineariser:
     """Gives the moved state, its Jacobian in the states, noises and any uncertain parameters, and
     the covariance of those noises."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, fuse: bool = True) -> None:
         self._model, motion, stage = model, model.motion, Stage.of_motion(model)
         self._prior = motion.prior if motion.prior.std.any() else None
         self._mean, self._std = motion.noise.mean.tolist(), motion.noise.std.tolist()
         if not isinstance(motion, Transition):
-            self._slopes = Lineariser(stage.map, self._prior, stage.trial_points, stage.trial_step)
+            trial = stage.trial_points, stage.trial_step
+            self._slopes = Lineariser(stage.map, self._prior, *trial, fuse)
 
     def __call__(
         self, state: Floats, scale: list[float], step: Step

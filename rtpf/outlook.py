@@ -49,10 +49,10 @@ def smoothed(engine: Engine) -> Estimate | None:
         return None
     ancestors = cloud.parents[: cloud.n]
     for generation in reversed(generations[1:]):
-        ancestors = generation.parents[ancestors]
+        ancestors = generation.parents.take(ancestors)
     names, linear = engine.names, cloud.linear
     rows = [row for row in range(len(names)) if row not in linear]
-    particles = generations[0].particles[rows]
+    particles = generations[0].particles.take(rows, axis=0)
     # Descendants' weights are pooled, so that the effective size counts distinct ancestors.
     weights = np.bincount(ancestors, cloud.weights(), particles.shape[1])
     past = Cloud(cloud.angles[rows], len(weights))

@@ -20,8 +20,11 @@ from rtpf.sensors import Reading, Sensor
 class Widened(Reading):
     """A reading whose noise covers unknown parameters too. `own` is the reading as it came."""
 
-    def __init__(self, own: Reading, stretch: list[float], linearised: Linearised) -> None:
-        super().__init__(own.sensor, own.step, own.present, own.values, stretch)
+    def __init__(self, own: Reading, sensor: Sensor, linearised: Linearised) -> None:
+        stretch, rows, noise = own.stretch.copy(), own.present, sensor.noise.cov
+        for row, unknown in zip(rows, linearised.unknown.diagonal().tolist(), strict=True):
+            stretch[row] = math.sqrt(stretch[row] ** 2 + abs(unknown) / noise.item(row, row))
+        super().__init__(sensor, own.step, rows, own.values, stretch)
         self.own, self.linearised = own, linearised
 
 
@@ -34,7 +37,7 @@ class Parameters(NamedTuple):
     sensitivity: Sensitivity | None
 
     @classmethod
-    def begin(cls, model: Model) -> Parameters:
+    def begin(cls, model: Model, fuse: bool = True) -> Parameters:
         priors = {
             name: Calibration(
                 0, dict(zip(prior.names, prior.mean, strict=True)), prior.cov, "prior"
@@ -44,7 +47,7 @@ class Parameters(NamedTuple):
         if priors:
             kalman.load()
         uncertain = any(prior.cov.any() for prior in priors.values())
-        return cls.of(model, priors, Sensitivity.begin(model, priors) if uncertain else None)
+        return cls.of(model, priors, Sensitivity.begin(model, priors, fuse) if uncertain else None)
 
     @classmethod
     def of(
@@ -80,10 +83,7 @@ class Parameters(NamedTuple):
         sensor = reading.sensor
         if self.sensitivity is None or not isinstance(sensor, Sensor):
             return reading
-        linearised, stretch = self.sensitivity.linearise(name, reading), reading.stretch.copy()
-        for row, unknown in zip(reading.present, linearised.unknown.diagonal(), strict=True):
-            stretch[row] = math.sqrt(stretch[row] ** 2 + abs(unknown) / sensor.noise.cov[row, row])
-        return Widened(reading, stretch, linearised)
+        return Widened(reading, sensor, self.sensitivity.linearise(name, reading))
 
     def fused(self, reading: Reading, cloud: Cloud, summary: Floats) -> Parameters:
         """After `reading` has given `cloud`, which `summary` describes."""

@@ -18,10 +18,9 @@ from rtpf.arrays import Floats
 from rtpf.calibration.result import Calibration
 from rtpf.functions import Step
 from rtpf.kernels import kalman
-from rtpf.linearise import Lineariser, MotionLineariser
+from rtpf.linearise import MotionLineariser, sensor_linearisers
 from rtpf.model import MOTION, Model
-from rtpf.sensors import Reading, Sensor
-from rtpf.stages import sensor_maps
+from rtpf.sensors import Reading
 
 _ONE_MODE = 1.5  # a cloud up to this many times as wide as the shadow counts as one mode
 
@@ -38,16 +37,11 @@ class Linearised(NamedTuple):
 class _Functions:
     """A model's linearisers, and where each one's own parameters start among all."""
 
-    def __init__(self, model: Model) -> None:
-        self.columns, maps, trial = model.parameter_columns, sensor_maps(model), model.trial
+    def __init__(self, model: Model, fuse: bool) -> None:
+        self.columns = model.parameter_columns
         self.first = {name: part.start for name, part in self.columns.items()}
         self.moves = model.priors.get(MOTION) is model.motion.prior
-        self.motion = MotionLineariser(model)
-        self.sensors = {
-            name: Lineariser(maps[each], each.prior, trial.states, trial.readings[each].step)
-            for name, each in model.sensors.items()
-            if isinstance(each, Sensor)
-        }
+        self.motion, self.sensors = MotionLineariser(model, fuse), sensor_linearisers(model, fuse)
 
     def joint_cov(self, calibrations: Mapping[str, Calibration]) -> Floats:
         cov = np.zeros((max(part.stop for part in self.columns.values()),) * 2)
@@ -71,8 +65,10 @@ class Sensitivity(NamedTuple):
     functions: _Functions
 
     @classmethod
-    def begin(cls, model: Model, calibrations: Mapping[str, Calibration]) -> Sensitivity:
-        functions = _Functions(model)
+    def begin(
+        cls, model: Model, calibrations: Mapping[str, Calibration], fuse: bool
+    ) -> Sensitivity:
+        functions = _Functions(model, fuse)
         unknown = functions.joint_cov(calibrations)
         slope = np.zeros((len(model.names), len(unknown)))
         return cls(model.prior.mean, model.prior.cov, slope, calibrations, unknown, functions)

@@ -17,6 +17,7 @@ from rtpf.calibration.observability import CONVERGED, Observability
 from rtpf.calibration.recursive import RecursiveMAP
 from rtpf.calibration.result import Calibration, matrix
 from rtpf.calibration.surprise import Surprise
+from rtpf.derivatives import differentiate
 from rtpf.errors import Refused
 from rtpf.fields import Fields, number
 from rtpf.innovation import Innovation, Sampled
@@ -95,16 +96,24 @@ class Calibrator:
         observed, expect, cov, reach = comparison
         mean, root = self._fit.mean, self._fit.root
         # Out to the gate itself, not by a derivative, so that a curved sensor is not shut out.
+        size, out = len(mean), self._gate * root
         with np.errstate(all="ignore"):
-            centre = expect(mean)
-            ends = np.array([[expect(mean + r), expect(mean - r)] for r in self._gate * root.T])
+            values = expect(np.concatenate((np.zeros((size, 1)), out, -out), 1) + mean[:, None])
+            centre, swings = values[:, 0], values[:, 1:] - values[:, :1]
         if not np.isfinite(centre).all():
             raise Refused("no_reference", "the reference lacks a state that the sensor needs")
-        swings = np.nan_to_num(ends - centre)
-        swings = np.where(np.abs(swings[:, 0]) > np.abs(swings[:, 1]), swings[:, 0], -swings[:, 1])
-        gap, slopes = observed - centre, np.linalg.solve(root.T, swings / self._gate).T
+        if not np.isfinite(swings).all():
+            swings = np.nan_to_num(swings)
+        up, down = swings[:, :size], swings[:, size:]
+        slopes = np.linalg.solve(out.T, np.where(np.abs(up) > np.abs(down), up, -down).T).T
+        gap, scale = observed - centre, 0.1 * np.sqrt(root.dot(root.T).diagonal())
         self._admit(name, t, gap, slopes, cov, np.where(gap > 0, reach[1], reach[0]))
-        self._fit.update_nonlinear(observed, expect, cov)
+        self._fit.update_nonlinear(
+            observed,
+            lambda at: expect(at[:, None]),
+            cov,
+            lambda at: differentiate(expect, at, scale, ())[1],
+        )
         return self._publish(self.version)
 
     def against_filter(self, innovation: Innovation) -> dict[str, Calibration]:

@@ -25,7 +25,8 @@ _STEP_ERROR = 0.01  # of a move, for states that the motion's noise does not rea
 class Comparison(NamedTuple):
     """observed = expect(parameters) + noise, which has the covariance `cov`.
 
-    `reach` is how far the noise goes within the gate: a row for below, and one for above.
+    `expect` maps columns to columns. `reach` is how far the noise goes within the gate: a row for
+    below, and one for above.
     """
 
     observed: Floats
@@ -43,13 +44,13 @@ def of_reading(
     reading = sensor.read(fields, t, _held(model, inputs), sensor.nominal)
     if not reading.present:
         raise Refused("empty", "the reading has none of the sensor's channels")
-    true, rows = _true(model, state)[:, None], reading.present
+    true, rows = _true(model, state), reading.present
     observed = (np.array(reading.values) - sensor.noise.mean)[rows]
     angles = [sensor.angles[row] for row in rows]
 
     def expect(free: Floats) -> Floats:
-        expected = model.expect(sensor, true, layout.step(name, reading.step, free))[rows, 0]
-        return np.asarray(observed - wrapped(observed - expected, angles))
+        expected = layout.sensors[name].values(reading.step, layout.stacked(true, name, free))
+        return _near(observed, expected.take(rows, axis=0), angles)
 
     reach = np.array([noise_reach(part, gate) for part in sensor.noise.parts]).T * reading.stretch
     return Comparison(observed, expect, sensor.noise_cov(reading), reach[:, rows])
@@ -77,8 +78,8 @@ def of_move(
     seed = hash(t) % 1_000_003 / 1_000_003  # or a sampler's own error would never average out
 
     def expect(free: Floats) -> Floats:
-        moved = mean_move(model, before, layout.step(MOTION, step, free), seed)
-        return np.asarray(after - wrapped(after - moved, model.angles))
+        moved = [mean_move(model, before, layout.step(MOTION, step, each), seed) for each in free.T]
+        return _near(after, np.array(moved).T, model.angles.tolist())
 
     present, size = layout.step(MOTION, step, mean), len(before)
     moved, jacobian, noise_cov = layout.motion(before, model.prior.std.tolist(), present)
@@ -86,6 +87,12 @@ def of_move(
     move = np.abs(wrapped(np.array([moved, after]).T - before[:, None], model.angles)).max(axis=1)
     cov = cov + np.diag((_STEP_ERROR * move + 1e-9 * np.abs(after) + 1e-100) ** 2)
     return Comparison(after, expect, cov, np.outer([gate, gate], np.sqrt(cov.diagonal())))
+
+
+def _near(observed: Floats, expected: Floats, angles: list[bool]) -> Floats:
+    """`expected`, with its angles within half a turn of those observed."""
+    column = observed[:, None]
+    return column - wrapped(column - expected, angles) if any(angles) else expected
 
 
 def _true(model: Model, state: Fields) -> Floats:

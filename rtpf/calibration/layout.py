@@ -11,7 +11,7 @@ from rtpf.arrays import Floats
 from rtpf.calibration.result import Calibration
 from rtpf.errors import ModelError
 from rtpf.functions import Step
-from rtpf.linearise import MotionLineariser
+from rtpf.linearise import Lineariser, MotionLineariser, sensor_linearisers
 from rtpf.model import Model
 
 
@@ -44,6 +44,17 @@ class Layout:
     @cached_property
     def motion(self) -> MotionLineariser:
         return MotionLineariser(self.model)
+
+    @cached_property
+    def sensors(self) -> dict[str, Lineariser]:
+        return sensor_linearisers(self.model)
+
+    def stacked(self, state: Floats, owner: str, free: Floats) -> Floats:
+        """A state on one owner's parameters, for each column of the uncertain ones."""
+        size, part = len(state), self.model.parameter_columns[owner]
+        every = np.concatenate((state, self._nominal))[:, None].repeat(free.shape[1], axis=1)
+        every[size:][self.free] = free
+        return np.concatenate((every[:size], every[size:][part]))
 
     def values(self, free: Floats) -> Floats:
         """All parameters, given the uncertain ones."""

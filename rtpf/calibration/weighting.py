@@ -101,7 +101,7 @@ def matrix_root(matrices: Floats, name: str, weight: bool = False) -> Floats:
     scale = np.sqrt(np.abs(np.diagonal(matrices, axis1=-2, axis2=-1)))[..., None, :]
     scale = np.where(scale > 0, scale, 1.0)
     unit = matrices / scale / scale.swapaxes(-1, -2)
-    if np.allclose(unit, unit.swapaxes(-1, -2), atol=1e-8):
+    if (np.abs(unit - unit.swapaxes(-1, -2)) <= 1e-8 + 1e-5 * np.abs(unit)).all():
         try:
             lower = np.linalg.cholesky(matrices)
             return np.asarray(lower.swapaxes(-1, -2) if weight else np.linalg.inv(lower), float)

@@ -1,9 +1,10 @@
-"""Central differences: the points to try, and the slopes from a function's values there."""
+"""Central differences: the points to try, a traced function's values there, and the slopes."""
 
 import numpy as np
 
 from rtpf.arrays import Flags, Floats, Indices
-from rtpf.kernels.compiler import kernel, wrap
+from rtpf.kernels.compiler import address, kernel, wrap
+from rtpf.kernels.native import call
 
 
 @kernel
@@ -38,3 +39,26 @@ def quotients(values: Floats, steps: Floats, angles: Flags) -> Floats:
                 rise = values[output, index * n + i] - values[output, (count + index) * n + i]
                 slopes[output, index, i] = (wrap(rise) if turns else rise) / (2 * steps[index, i])
     return slopes
+
+
+@kernel
+def evaluate(
+    points: Floats, constants: Floats, prepare: int, body: int, size: int, count: int, padding: int
+) -> Floats:
+    """The `count` scratch rows that a `vector.machine.Kernel` makes of the rows of `points`."""
+    given, n = points.shape
+    # In one array, which outlives the calls: they know it only by its address.
+    stride, tail = n + padding, (given + count) * (n + padding)
+    room, out = np.zeros(tail + size + 1), np.empty((count, n))
+    for row in range(given):
+        target = room[row * stride :]
+        for i in range(n):
+            target[i] = points[row, i]
+    derived, results = address(room, tail), address(room, given * stride)
+    call(prepare, (address(constants), 0, derived))
+    call(body, (address(room), stride, results, stride, n, derived, 0))
+    for row in range(count):
+        source = room[(given + row) * stride :]
+        for i in range(n):
+            out[row, i] = source[i]
+    return out
