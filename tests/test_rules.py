@@ -395,3 +395,15 @@ def test_quality_at_a_deadline_foretells_the_size_that_the_rule_wants(rule):
         assert (estimate.quality < 0.5) == bool(deadline)
         sizes.append(estimate.n / estimate.quality)
     assert sizes[0] == pytest.approx(sizes[1], rel=0.25)
+
+
+def test_a_late_rule_looks_at_a_fair_share_of_particles_in_their_ancestors_order():
+    rule, answers = Localisation(100), []
+    for stop in None, "deadline":
+        pf = ParticleFilter(walk(), Fixed(2**14), seed=1)
+        pf.update("s", y=0, t=0)
+        update = pf.begin("s", y=3, t=0.01)
+        update.draw()
+        update.checked, update.stop = 0, stop
+        answers.append(rule.bind(pf.model, 2**14).needed(update))
+    assert answers[1] == pytest.approx(answers[0], rel=0.25)

@@ -105,7 +105,8 @@ class Calibrator:
         if not np.isfinite(swings).all():
             swings = np.nan_to_num(swings)
         up, down = swings[:, :size], swings[:, size:]
-        slopes = np.linalg.solve(out.T, np.where(np.abs(up) > np.abs(down), up, -down).T).T
+        swings = np.where(np.abs(up) > np.abs(down), up, -down)
+        slopes = np.asarray(np.linalg.solve(out.T, swings.T).T, float)
         gap, scale = observed - centre, 0.1 * np.sqrt(root.dot(root.T).diagonal())
         self._admit(name, t, gap, slopes, cov, np.where(gap > 0, reach[1], reach[0]))
         self._fit.update_nonlinear(
