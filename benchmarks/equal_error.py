@@ -29,7 +29,7 @@ class Plan(NamedTuple):
 
 
 PLANS = {
-    "terrain": Plan(100, 5, 2, 1024),
+    "terrain": Plan(100, 8, 2, 1024),
     "example1": Plan(11, 20, 3, 16),
     "radar": Plan(40, 5, 3, 1024),
 }
@@ -70,6 +70,8 @@ def contenders(name: str, particles: Side) -> dict[tuple[str, str], Side]:
         ours |= {f"quasi, {kind}": {"proposal": kind} for kind in ("optimal", "adapted")}
     else:
         ours["quasi, marginalised"] = {"marginalise": LINEAR[name]}
+    if name == "terrain":
+        ours["quasi, marginalised, no jitter"] = {"marginalise": LINEAR[name], "regularise": False}
     if name == "radar":
         ours |= {f"quasi, {kind}": {"proposal": kind} for kind in ("auxiliary", "linearised")}
     return {
@@ -119,12 +121,12 @@ def compare(name: str, quick: bool, particles: Side, cuthbert: Side) -> dict[str
         f" {goal.error:.4f} deviations; the exact mean's own error"
         f" {np.mean([exact.error for exact in trial.posteriors]):.1g}."
     )
-    print(f"{'':28}{'N':>9}{'µs a step':>11}{'error':>8}")
+    print(f"{'':36}{'N':>9}{'µs a step':>11}{'error':>8}")
     quickest = {}
     for (group, title), curve in curves.items():
         point, remark = (curve[-1], "") if group == BOOTSTRAP else at_level(curve, goal.error)
         quickest.setdefault(group, []).append((point.seconds, title))
-        print(f"{title:28}{point.n:9.0f}{point.seconds * 1e6:11.0f}{point.error:8.4f} {remark}")
+        print(f"{title:36}{point.n:9.0f}{point.seconds * 1e6:11.0f}{point.error:8.4f} {remark}")
     seconds, title = min(quickest.pop(OURS))
     for group, each in quickest.items():
         theirs, rival = min(each)
@@ -138,7 +140,6 @@ def main() -> None:
     with peer("particles") as particles, peer("cuthbert") as cuthbert:
         panels = {name: compare(name, chosen.quick, particles, cuthbert) for name in chosen.models}
     if not chosen.quick and panels.keys() == PLANS.keys():
-        Path("/tmp/h_bench_panels.json").write_text(json.dumps(panels))
         command = [python_for("matplotlib"), PEERS / "equal_error_figure.py", FIGURE]
         subprocess.run(command, input=json.dumps(panels), text=True, check=True)
 
