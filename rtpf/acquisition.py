@@ -140,7 +140,7 @@ class Acquisition:
                 tracking.calibrations = parameters.calibrations
         # A leg that does nothing, so that a reading at this instant does not ask for ancestors.
         legs = (Shift(np.zeros(own)),) if cloud else ()
-        wear = (*belief.wear[:3], None)
+        wear = replace(belief.wear, noise=None)
         belief = replace(belief, cloud=cloud, legs=legs, parameters=parameters, wear=wear)
         tracking.restore(engine.sampler.seed, belief)
 

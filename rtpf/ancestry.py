@@ -52,7 +52,7 @@ class Ancestry:
         if not self._quasi:
             return _AS_THEY_ARE
         if not cloud.arranged:
-            if len(self._spare) < (size := len(cloud.order) + BLOCK + (1 << sorting.MOST_BITS)):
+            if len(self._spare) < (size := 2 * len(cloud.order) + BLOCK + (1 << sorting.MOST_BITS)):
                 self._spare = np.zeros(size, np.uint32)
             summary, spare = cloud.summary(1.0, 0.0), self._spare
             sorting.arrange(

@@ -18,7 +18,7 @@ from rtpf.pacing import Pacer
 from rtpf.parameters import Parameters
 from rtpf.prediction import Predictor
 from rtpf.proposals import Guide, proposal_for
-from rtpf.regularisation import FRESH, Wear, renew
+from rtpf.regularisation import Regulariser, Wear
 from rtpf.rules import Rule
 from rtpf.sampler import Sampler
 from rtpf.timeline import Timeline
@@ -53,19 +53,21 @@ class Engine:
         if lag and set(marginalise) >= set(model.names):
             raise ValueError("only sampled states are smoothed, and all are marginalised")
         self.model, self.rule, self.clock = model, rule.bind(model, n_max), clock
-        self.n_delta, self.n_max, self._regularise = n_delta, n_max, regularise
+        self.n_delta, self.n_max = n_delta, n_max
         self.first_goal = min(n_min if n_delta else max(n_min, rule.least), n_max)
         mover = MarginalMover(model, marginalise, nearly) if marginalise or nearly else Mover(model)
         if quasi is None:
             quasi = len(model.names) <= _QUASI_STATES and not isinstance(model.motion, Transition)
         self.sampler = Sampler(mover, proposal_for(mover, proposal), seed, fuse, quasi, threads)
-        self.lag = lag
+        self.lag, self.regulariser = lag, Regulariser(self.sampler) if regularise else None
         self.predictor = Predictor(self.sampler)
         self.gate = Gate(model, self.predictor, gate)
         self.pacer = Pacer(clock)
         # The latest cloud, the one it came from, and the one being drawn.
         self.clouds = [self.sampler.new_cloud(n_max, lag > 0) for _ in range(3)]
-        self.belief = Belief(Timeline.begin(model), None, (), Parameters.begin(model), {}, FRESH, 0)
+        self.belief = Belief(
+            Timeline.begin(model), None, (), Parameters.begin(model), {}, Wear(), 0
+        )
         self.calibrations = self.belief.parameters.calibrations
         """The newest that have been handed in. The belief adopts them when it next moves."""
         self.names = model.names
@@ -93,8 +95,8 @@ class Engine:
             self.shorten_legs()
         belief = self.belief
         cloud, legs, parameters, wear = belief.cloud, belief.legs, belief.parameters, belief.wear
-        if steps and cloud and not legs and self._regularise:
-            wear, legs = renew(self.sampler, cloud, wear, steps)
+        if steps and cloud and not legs and self.regulariser:
+            wear, legs = self.regulariser.renew(cloud, wear, steps)
         if parameters.calibrations is not self.calibrations and (steps or not cloud):
             parameters, shift = parameters.adopt(self.model, self.calibrations)
             legs += shift

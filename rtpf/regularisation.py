@@ -8,22 +8,17 @@ by as much, which keeps its mean and covariance (Liu and West 2001).
 
 from __future__ import annotations
 
-from typing import TypeAlias
+from dataclasses import dataclass
 
 import numpy as np
 
 from rtpf.arrays import Floats
 from rtpf.cloud import DEGENERATE, EVEN, Cloud
 from rtpf.functions import Step
-from rtpf.kernels.matrices import capped, root, scatter, whitener
+from rtpf.kernels import jitter
+from rtpf.kernels.matrices import scatter
 from rtpf.legs import Jitter, Legs
 from rtpf.sampler import Sampler
-
-# The share of particles replaced by copies, and the steps taken, since the cloud was last looked
-# at. Then the steps that must pass before the next look, and what is known of the motion's noise:
-# its covariance a step, and the serial of the cloud at which that goes stale.
-Wear: TypeAlias = tuple[float, int, int, tuple[Floats, int] | None]
-FRESH: Wear = (0.0, 0, 1, None)
 
 _WORN = 0.5
 _MARGIN = 5.0  # on the sampling error; at 2, constants in a six-state model ended 3 deviations off
@@ -33,72 +28,84 @@ _LONGEST_REST = 64
 _PROBES, _REPEATS = 64, 8
 
 
-def renew(
-    sampler: Sampler, cloud: Cloud, wear: Wear, coming: tuple[Step, ...]
-) -> tuple[Wear, Legs]:
-    """The jitter, if any, that `cloud` needs before it takes the `coming` steps."""
-    copied, count, rest, known = wear
-    count += 1
-    if cloud.ess < EVEN * cloud.n:
-        copied += (cloud.n / cloud.ess - 1) ** 0.5
-    if cloud.origin and cloud.origin.n != cloud.n:
-        copied += abs(1 - cloud.origin.n / cloud.n)
-    if copied < _WORN or count < rest:
-        return (copied, count, rest, known), ()
+@dataclass(slots=True)
+class Wear:
+    """The share of particles replaced by copies, and the steps, since the cloud was looked at.
 
-    summary, model = cloud.summary(kalman=0.0), sampler.model
-    mean, cov = summary[0], summary[2:]
-    bandwidth = (4 / ((len(mean) + 2) * cloud.ess)) ** (2 / (len(mean) + 4))  # Silverman 1986
-    wanted, share = cov * min(bandwidth, 1.0), np.ones(len(mean))
-    # A kernel wider than a state's resolution would blur modes that the user wants kept apart.
-    # But the fewer particles survive, the wider are the gaps between them that it has to fill.
-    widest = _WIDEST * (cloud.n / cloud.ess) ** 0.5 * model.resolutions
-    if cloud.ess < DEGENERATE:  # its covariance is then a guess, which must not feed on itself
-        widest = np.where(model.prior.std > 0, np.minimum(widest, model.prior.std), widest)
-    if cloud.linear:
-        # A Kalman mean fits only its own particle's place. So the kernel is narrower, which over
-        # rough terrain loses a third as many tracks, and that of the means is held back as much.
-        widest /= 2
-        variances, rows = np.maximum(wanted.diagonal(), 1e-300), cloud.linear
-        share[rows] = min(1.0, (widest**2 / variances).min())
-        if share.min() < 1:
-            widest[rows] = np.sqrt(variances * share)[rows]
-    wanted = capped(wanted, widest)
-    span = max(count * _WORN / copied, 1.0) * _GRACE
-    if known is None or cloud.serial >= known[1]:
-        steps = tuple(leg for leg in cloud.legs if isinstance(leg, Step)) or coming
+    `rest` steps must pass before the next look. `noise` is the motion's covariance a step, until
+    the cloud whose serial is `stale`.
+    """
+
+    copied: float = 0.0
+    steps: int = 0
+    rest: int = 1
+    noise: Floats | None = None
+    stale: int = 0
+
+
+class Regulariser:
+    def __init__(self, sampler: Sampler) -> None:
+        self._sampler, self._model = sampler, sampler.model
+        self._linear = np.isin(range(len(self._model.names)), sampler.linear)
+        # A kernel wider than a state's resolution would blur modes that the user wants kept apart.
+        # A Kalman mean fits only its own particle's place, so with those it is narrower still;
+        # over rough terrain that loses a third as many tracks.
+        self._widest = _WIDEST * self._model.resolutions / (2 if sampler.linear else 1)
+        self._prior_width = np.where(self._model.prior.std > 0, self._model.prior.std, np.inf)
+
+    def renew(self, cloud: Cloud, wear: Wear, coming: tuple[Step, ...]) -> tuple[Wear, Legs]:
+        """The jitter, if any, that `cloud` needs before it takes the `coming` steps."""
+        copied, n, origin = wear.copied, cloud.n, cloud.origin
+        if cloud.ess < EVEN * n:
+            copied += (n / cloud.ess - 1) ** 0.5
+        if origin and origin.n != n:
+            copied += abs(1 - origin.n / n)
+        wear = Wear(copied, wear.steps + 1, wear.rest, wear.noise, wear.stale)
+        if copied < _WORN or wear.steps < wear.rest:
+            return wear, ()
+        return self._look(cloud, wear, coming)
+
+    def _look(self, cloud: Cloud, wear: Wear, coming: tuple[Step, ...]) -> tuple[Wear, Legs]:
+        summary, size = cloud.summary(kalman=0.0), len(self._linear)
+        mean, cov = summary[0], summary[2:]
+        bandwidth = (4 / ((size + 2) * cloud.ess)) ** (2 / (size + 4))  # Silverman 1986
+        # The fewer particles survive, the wider are the gaps between them that the kernel fills.
+        widest = self._widest * (cloud.n / cloud.ess) ** 0.5
+        if cloud.ess < DEGENERATE:  # its covariance is then a guess, which must not feed on itself
+            widest = np.minimum(widest, self._prior_width)
+        wanted, share = jitter.wanted(cov, min(bandwidth, 1.0), widest, self._linear)
+
+        span, noise, stale = (
+            max(wear.steps * _WORN / wear.copied, 1.0) * _GRACE,
+            wear.noise,
+            wear.stale,
+        )
+        if noise is None or cloud.serial >= stale:
+            noise = self._motion_noise(cloud, mean, coming, wanted / span)
+            stale = cloud.serial + min(cloud.serial, _LONGEST_REST)
+        supplied = noise * span + cloud.summary(sampled=0.0)[2:] if cloud.linear else noise * span
+        if jitter.exceeds(supplied, wanted):
+            return Wear(0.0, 0, min(8 * wear.rest, _LONGEST_REST), noise, stale), ()
+        # Sampling has moved the mean by about this much, and no noise will come to cover that up.
+        blunder = _MARGIN * (wear.copied / cloud.n + 1 / cloud.ess)
+        matrices = jitter.pull_and_spread(
+            cov, wanted, supplied, blunder, self._model.prior.std, self._linear, share
+        )
+        return Wear(0.0, 0, 1, noise, stale), (Jitter(mean, *matrices),)
+
+    def _motion_noise(
+        self, cloud: Cloud, state: Floats, coming: tuple[Step, ...], enough: Floats
+    ) -> Floats:
+        steps = tuple([leg for leg in cloud.legs if type(leg) is Step]) or coming
         # Noise may need several steps to reach a state, as from velocity to position.
         for repeats in (1, _REPEATS) if len(steps) <= _REPEATS else (1,):
-            noise = (
-                scatter(sampler.scatter(cloud, mean, steps * repeats, _PROBES), model.angles)
-                / repeats
-            )
-            if _exceeds(noise * span, wanted):
+            probes = self._sampler.scatter(cloud, state, steps * repeats, _PROBES)
+            noise = scatter(probes, self._model.angles) / repeats
+            if jitter.exceeds(noise, enough):
                 break
-        known = noise, cloud.serial + min(cloud.serial, _LONGEST_REST)
-    supplied = known[0] * span
-    if cloud.linear:
-        supplied += cloud.summary(sampled=0.0)[2:]
-    if _exceeds(supplied, wanted):
-        return (0.0, 0, min(8 * rest, _LONGEST_REST), known), ()
-    # Sampling has moved the mean by about this much, and no noise will come to cover that up.
-    blunder = _MARGIN * (copied / cloud.n + 1 / cloud.ess)
-    # Only up to the prior's width, or too few particles would drive the cloud apart without end.
-    room = np.sqrt(np.maximum(model.prior.std**2 - cov.diagonal(), 0.0))
-    owed = capped(cov * blunder, room * share)
-    kernel, extra = (_unsupplied(each, supplied) for each in (wanted, owed))
-    white = whitener(cov)
-    half = 0.5 * white @ kernel
-    jitter = Jitter(mean, -half.T @ white, root(kernel - half.T @ half + extra))
-    return (0.0, 0, 1, known), (jitter,)
+        return noise
 
-
-def _exceeds(cov: Floats, other: Floats) -> bool:
-    """Whether `cov` is the larger in every direction in which `other` has any variance."""
-    return bool(root(cov - other).diagonal()[other.diagonal() > 0].all())
-
-
-def _unsupplied(wanted: Floats, noise: Floats) -> Floats:
-    """All of `wanted` where the noise is much smaller, and little where it is larger."""
-    part = whitener(wanted + noise) @ wanted
-    return part.T @ part
+    def warm_up(self) -> None:
+        cov, std, linear = np.eye(len(self._linear)), self._model.prior.std, self._linear
+        jitter.exceeds(scatter(cov, linear), jitter.wanted(cov, 1.0, std, linear)[0])
+        jitter.pull_and_spread(cov, cov, cov, 1.0, std, linear, 1.0)

@@ -7,7 +7,8 @@ the routine falls into pieces around it.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from rtpf.vector.algebra import Matrix, Vector
 from rtpf.vector.emitter import Loop, ordered
@@ -54,7 +55,8 @@ class Sketch:
         return new
 
 
-class Gap(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Gap:
     """A call into Python. An input is a row of the cloud (True) or of the scratch."""
 
     call: Callable[..., None]

@@ -35,7 +35,7 @@ class Sampler:
         quasi: bool,
         threads: int,
     ) -> None:
-        self.model, self.seed, self._linear, self._proposal = (
+        self.model, self.seed, self.linear, self._proposal = (
             mover.model,
             seed,
             mover.linear,
@@ -47,7 +47,7 @@ class Sampler:
         self._how = SUM | QUASI * quasi
 
     def new_cloud(self, capacity: int, lineage: bool = False) -> Cloud:
-        return Cloud(self.model.angles, capacity, self._linear, lineage)
+        return Cloud(self.model.angles, capacity, self.linear, lineage)
 
     @cached_property
     def _spare(self) -> Cloud:
@@ -62,7 +62,7 @@ class Sampler:
         if start >= promised or not start:
             spans.append((start, max(size, promised - start)))
         program = cloud.program or self._plan(cloud, resample)
-        if self._linear and origin:
+        if self.linear and origin:
             cloud.shared[0] = origin.shared[1]
         self.workspace.run(
             program, cloud.how, cloud.source, cloud, start, start + size, spans[-1], self.seed
@@ -110,7 +110,7 @@ class Sampler:
             composer.program(start, some, readings)
         if proposal and proposal.looks_ahead:
             composer.program(varied, legs, readings, proposal, quiet=True)
-        if self._linear:
+        if self.linear:
             composer.unmarginalising(varied)
 
     def fill(self, cloud: Cloud, n: int) -> None:
@@ -172,7 +172,7 @@ class Sampler:
 
     def points(self, cloud: Cloud) -> Floats:
         """A small cloud's particles, with marginalised states drawn rather than at their means."""
-        if not self._linear:
+        if not self.linear:
             return cloud.particles[:, : cloud.n]
         spare, program = (
             self._begin_spare(cloud, cloud.key),
@@ -217,7 +217,7 @@ class Sampler:
 
     def _blame(self, cloud: Cloud, start: int) -> None:
         transition = self.model.transition
-        if not self._linear:
+        if not self.linear:
             transition.check_finite(cloud.particles[:, start : cloud.n])
         if np.all(cloud.log_weights[start : cloud.n] < np.inf):
             raise ModelError(f"{transition.label} returns states too large to sum")

@@ -8,7 +8,7 @@ import numpy as np
 
 from rtpf.engine import Engine
 from rtpf.errors import ModelError
-from rtpf.kernels.matrices import capped, root, scatter, whitener
+from rtpf.kernels.matrices import root, whitener
 from rtpf.legs import Jitter, Shift
 from rtpf.update import Update
 
@@ -20,7 +20,9 @@ def warm_up(engine: Engine) -> None:
         cloud.touch()
     sample, zeros = engine.predictor.sample(None, ()), np.zeros((len(model.names),) * 2)
     sampler.warm_up(sample)
-    whitener(root(capped(scatter(sampler.points(sample).copy(), model.angles), model.resolutions)))
+    if engine.regulariser:
+        engine.regulariser.warm_up()
+    whitener(root(zeros))  # for the end of an acquisition
     # Both kinds of sums, as a cloud's covariances may come apart later.
     for varied in (bool(sample.linear), False):
         engine.sampler.new_cloud(1).vary(varied)

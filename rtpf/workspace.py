@@ -17,7 +17,7 @@ from rtpf.arrays import Floats, Table
 from rtpf.kernels import blocks, sums
 from rtpf.kernels.blocks import APART, FRESH, INHERIT, PICK, SUM
 from rtpf.kernels.sums import BLOCK
-from rtpf.routines import Program
+from rtpf.routines import Gap, Program
 from rtpf.sobol import sobol_numbers
 from rtpf.vector.elementary import normal_quantile, tail_depth, weight
 from rtpf.vector.emitter import PADDING, Loop
@@ -83,7 +83,7 @@ class Workspace:
         self._tools = [new_tools(derived + 2 * self._states**2) for _ in threads]
         self._scratches = [aligned_rows(rows, BLOCK) for _ in threads]
         self.tools, self.scratch = self._tools[0], aligned_rows(rows, self.most)
-        self._readable = read_only(self.scratch)
+        self._readable, self._views = read_only(self.scratch), dict[Any, tuple[list[Floats], ...]]()
 
     def warm_up(self, cloud: Cloud) -> None:
         """Start the threads. It spoils the cloud."""
@@ -129,25 +129,31 @@ class Workspace:
     def _in_pieces(
         self, program: Program, how: int, cloud: Cloud, start: int, stop: int, fixed: Any
     ) -> Verdict:
-        given, arrays = cloud.shared[0].copy(), (self._readable, cloud.readable)
+        given = cloud.shared[0].copy() if cloud.linear else None
         for low in range(start, stop, self.most):
             high, begin, now = min(low + self.most, stop), 0, how & ~SUM
-            parts = slice(high - low), slice(low, high)
             rest = (low, high, self.scratch, 1, self.tools, cloud.sums, *fixed)
-            for end, (call, inputs, outputs), context in program.gaps:
+            for end, gap, context in program.gaps:
                 _run(self._numbers, begin, end, now, *rest)
                 begin, now = end, now & ~_STARTS
-                if given.size:
+                if cloud.linear:
                     cloud.shared[0] = cloud.shared[1]
-                call(
-                    context,
-                    [arrays[kept][index, parts[kept]] for kept, index in inputs],
-                    [self.scratch[index, parts[0]] for index in outputs],
-                )
+                key = gap, cloud, low, high
+                gap.call(context, *(self._views.get(key) or self._slice(*key)))
             verdict = _run(self._numbers, begin, len(program.numbers), how & ~_STARTS, *rest)
-            if given.size:
+            if cloud.linear:
                 cloud.shared[0] = given
         return verdict
+
+    def _slice(self, gap: Gap, cloud: Cloud, low: int, high: int) -> tuple[list[Floats], ...]:
+        """A gap's inputs and outputs, which are kept, as slicing costs as much as a kernel."""
+        if len(self._views) >= 64:
+            self._views.clear()
+        arrays = self._readable[:, : high - low], cloud.readable[:, low:high]
+        inputs = [arrays[kept][index] for kept, index in gap.inputs]
+        views = inputs, [self.scratch[index, : high - low] for index in gap.outputs]
+        self._views[gap, cloud, low, high] = views
+        return views
 
     def _on_threads(
         self, end: int, how: int, cloud: Cloud, start: int, stop: int, fixed: Any

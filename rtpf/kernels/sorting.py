@@ -46,12 +46,13 @@ def arrange(
     seed: int,
     step: int,
 ) -> None:
-    """Fill `order`. `summary` is the cloud's, and `spare` has room for n + BLOCK + 2**MOST_BITS."""
+    """Fill `order`. `summary` is the cloud's; `spare` holds 2 n + BLOCK + 2**MOST_BITS."""
     bits = 2
     while bits < MOST_BITS and 2 << bits <= n:
         bits += 1
     axes = min(angles.size, bits - 1)
-    keys, cells, counts = spare[:n], spare[n : n + BLOCK], spare[n + BLOCK :][: 1 << bits]
+    keys, ranks, cells = spare[:n], spare[n:], spare[2 * n :]
+    counts = cells[BLOCK:][: 1 << bits]
     each = (bits + axes - 2) // axes
     (s8, m8), (s4, m4) = _spreading(axes, 8), _spreading(axes, 4)
     (s2, m2), (s1, m1) = _spreading(axes, 2), _spreading(axes, 1)
@@ -82,11 +83,12 @@ def arrange(
             x = np.uint32(np.uint32(first + i + salt) * np.uint32(0x9E3779B1))
             x = np.uint32(np.uint32(x ^ (x >> np.uint32(15))) * np.uint32(0x85EBCA6B))
             some[i] = np.uint32(some[i] >> surplus << np.uint32(1)) | (x >> np.uint32(31))
-        for key in some:
-            counts[key] += 1
+        for i in range(some.size):
+            key = some[i]
+            ranks[np.uint64(first + i)] = rank = counts[key]
+            counts[key] = rank + 1
     total = np.uint32(0)
     for cell in range(counts.size):
         counts[cell], total = total, np.uint32(total + counts[cell])
     for i in range(n):
-        place = counts[keys[i]]
-        order[place], counts[keys[i]] = i, place + 1
+        order[np.uint32(counts[keys[i]] + ranks[i])] = i

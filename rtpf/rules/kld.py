@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from rtpf.arrays import Floats, Indices
-from rtpf.kernels.cells import occupy
+from rtpf.kernels.cells import occupy, room
 from rtpf.rules.base import Rule
 from rtpf.rules.checks import positive, probability, state_rows
 
@@ -29,7 +29,7 @@ class KLD(Rule):
 
     _grid: Floats
     _slots: Indices
-    _used: Indices
+    _marks: Indices
     _count: int
 
     def __init__(
@@ -51,8 +51,8 @@ class KLD(Rule):
         widths = np.array([positive(f"{title} cells: {s!r}", w) for s, w in cells.items()])
         bound = copy.copy(self)
         bound._grid = np.column_stack([rows, 1 / widths, model.angles[rows]])
-        bound._slots = np.zeros(2 << n_max.bit_length(), dtype=np.int64)
-        bound._used, bound._count = np.zeros(n_max, dtype=np.int64), 0
+        bound._slots = np.zeros(room(n_max), dtype=np.int64)
+        bound._marks, bound._count = np.zeros(n_max, dtype=np.int64), 0
         return bound
 
     def needed(self, update: Update) -> float:
@@ -62,7 +62,7 @@ class KLD(Rule):
             update.n,
             self._grid,
             self._slots,
-            self._used,
+            self._marks,
             self._count,
         )
         return self._size(self._count) if update.ess else math.inf

@@ -1,0 +1,83 @@
+"""The matrices of `rtpf.regularisation`."""
+
+import math
+
+import numpy as np
+
+from rtpf.arrays import Flags, Floats
+from rtpf.kernels.compiler import kernel
+from rtpf.kernels.matrices import capped, root, whitener
+
+
+@kernel
+def _inner(left: Floats, right: Floats, times: float, out: Floats) -> Floats:
+    """out += times * left' right."""
+    for row in range(len(out)):
+        for column in range(len(out)):
+            for each in range(len(out)):
+                out[row, column] += times * left[each, row] * right[each, column]
+    return out
+
+
+@kernel
+def _scaled(cov: Floats, times: float, other: Floats, more: float) -> Floats:
+    out = np.empty(cov.shape)
+    for row in range(len(out)):
+        for column in range(len(out)):
+            out[row, column] = times * cov[row, column] + more * other[row, column]
+    return out
+
+
+@kernel
+def wanted(cov: Floats, bandwidth: float, widest: Floats, linear: Flags) -> tuple[Floats, float]:
+    """The kernel's covariance, and the share to which that of the `linear` states is held back."""
+    whole, limits, share = _scaled(cov, bandwidth, cov, 0.0), widest.copy(), 1.0
+    for row in range(len(cov)):
+        share = min(share, widest[row] ** 2 / max(whole[row, row], 1e-300))
+    for row in range(len(cov)):
+        if linear[row] and share < 1:
+            limits[row] = math.sqrt(max(whole[row, row], 1e-300) * share)
+    return capped(whole, limits), share
+
+
+@kernel
+def exceeds(cov: Floats, other: Floats) -> bool:
+    """Whether `cov` is the larger in every direction in which `other` has any variance."""
+    lower, larger = root(_scaled(cov, 1.0, other, -1.0)), True
+    for row in range(len(cov)):
+        larger &= other[row, row] <= 0 or lower[row, row] != 0
+    return larger
+
+
+@kernel
+def _whitened(white: Floats, cov: Floats) -> Floats:
+    return _inner(white.T.copy(), cov, 1.0, np.zeros(cov.shape))
+
+
+@kernel
+def _add_unsupplied(cov: Floats, noise: Floats, out: Floats) -> Floats:
+    """Add all of `cov` where the noise is much smaller, and little where it is larger."""
+    part = _whitened(whitener(_scaled(cov, 1.0, noise, 1.0)), cov)
+    return _inner(part, part, 1.0, out)
+
+
+@kernel
+def pull_and_spread(
+    cov: Floats,
+    kernel: Floats,
+    supplied: Floats,
+    blunder: float,
+    prior_std: Floats,
+    linear: Flags,
+    share: float,
+) -> tuple[Floats, Floats]:
+    """A jitter by `kernel` that keeps `cov`, and adds `blunder` times it."""
+    # Only up to the prior's width, or too few particles would drive the cloud apart without end.
+    room = np.empty(len(cov))
+    for row in range(len(cov)):
+        room[row] = math.sqrt(max(prior_std[row] ** 2 - cov[row, row], 0.0))
+        room[row] *= share if linear[row] else 1.0
+    spread, white = _add_unsupplied(kernel, supplied, np.zeros(cov.shape)), whitener(cov)
+    part = _whitened(white, spread)
+    _add_unsupplied(capped(_scaled(cov, blunder, cov, 0.0), room), supplied, spread)
+    return _inner(part, white, -0.5, np.zeros(cov.shape)), root(_inner(part, part, -0.25, spread))
