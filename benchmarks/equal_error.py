@@ -127,6 +127,8 @@ def compare(name: str, quick: bool, particles: Side, cuthbert: Side) -> dict[str
         point, remark = (curve[-1], "") if group == BOOTSTRAP else at_level(curve, goal.error)
         quickest.setdefault(group, []).append((point.seconds, title))
         print(f"{title:36}{point.n:9.0f}{point.seconds * 1e6:11.0f}{point.error:8.4f} {remark}")
+    # Where neither guidance nor SQMC pays, the library's best is its bootstrap filter.
+    quickest[BEST].append((curves[baseline][-1].seconds, baseline[1]))
     seconds, title = min(quickest.pop(OURS))
     for group, each in quickest.items():
         theirs, rival = min(each)
