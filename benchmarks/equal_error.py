@@ -94,7 +94,8 @@ def at_level(curve: list[Point], level: float) -> tuple[Point, str]:
     further = gap / (slope if inside else min(slope, -0.5))
     cost = np.polyfit(logs[:, 0], logs[:, 1], 1)[0] if inside else 1.0
     n, seconds = np.exp(logs[-1, :2] + further * np.array([1.0, cost]))
-    return Point(n, seconds, level), "" if inside else "extrapolated"
+    remark = "extrapolated" if slope < -0.2 else "extrapolated, but the error has levelled off"
+    return Point(n, seconds, level), "" if inside else remark
 
 
 def compare(name: str, quick: bool, particles: Side, cuthbert: Side) -> dict[str, object]:

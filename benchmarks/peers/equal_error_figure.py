@@ -16,7 +16,7 @@ STYLES = {
 
 plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "rtpf", "font.size": 9}
 panels, lines = json.load(sys.stdin), {}
-colours = iter(["tab:blue", "tab:green", "tab:purple", "tab:cyan", "tab:olive", "tab:pink"])
+colours = iter(["blue", "green", "magenta", "purple", "cyan", "olive", "pink", "lime"])
 figure, row = plt.subplots(1, len(panels), figsize=(10, 3.9), layout="constrained")
 for axes, (name, panel) in zip(row, panels.items(), strict=True):
     axes.axhline(panel["level"], color="grey", linestyle=":", linewidth=1)
