@@ -6,20 +6,24 @@ density is that noise's over |det B|. Here e is the noise's mean plus its root t
 
 import contextlib
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Protocol, TypeAlias
+from functools import cache, reduce
+from typing import TypeAlias
 
 import numpy as np
 
 from rtpf.arrays import Floats
 from rtpf.cloud import wrapped
 from rtpf.errors import ModelError
+from rtpf.evaluation import Formula
 from rtpf.functions import Step, UserFunction
+from rtpf.kernels.matrices import root
 from rtpf.model import Model
 from rtpf.motion import Transition
 from rtpf.noise import Noise
 from rtpf.stages import Stage
-from rtpf.vector.algebra import LOG_ROOT_TURN
+from rtpf.vector.algebra import Vector, whiten, wrap
 
 # Given new states and their own parents, both (d, n): log-densities, (1 + m, n). The first row is
 # from each one's parent, and the others from the m ancestors that they all share.
@@ -27,11 +31,19 @@ Terms: TypeAlias = Callable[[Floats, Floats], Floats]
 
 _TOLERANCE = 1e-4  # of a state's noise, since a slope is a difference of large numbers
 _TRIALS = 64
+_MOST_COMPILED = 32  # ancestors, as each lengthens the code
+_FAINT = -100.0  # nats; subnormal results are slow, and add nothing
 
 
-class TransitionDensity(Protocol):
+class TransitionDensity(ABC):
+    @abstractmethod
     def terms(self, ancestors: Floats, step: Step) -> Terms:
         """The densities of one step, for `ancestors` (d, m). NaN where there is none."""
+
+    def mixture(self, ancestors: Floats, step: Step) -> Terms:
+        """Like `terms`, but with the rows' densities summed into one row."""
+        terms = self.terms(ancestors, step)
+        return lambda new, parents: _log_sums(terms(new, parents))
 
 
 def transition_density(model: Model) -> TransitionDensity:
@@ -56,7 +68,7 @@ def varying(noise: Noise, owner: str) -> tuple[list[int], Noise]:
     return rows, Noise({names[row]: noise.parts[row] for row in rows}, correlation, owner)
 
 
-class _Given:
+class _Given(TransitionDensity):
     def __init__(self, model: Model, function: UserFunction) -> None:
         self._model, self._function = model, function
 
@@ -76,7 +88,7 @@ class _Given:
         return terms
 
 
-class _Affine:
+class _Affine(TransitionDensity):
     def __init__(self, model: Model) -> None:
         rows, self._noise = varying(model.motion.noise, "the motion's noise")
         self._model, self._stage = model, Stage.of_motion(model)
@@ -139,9 +151,6 @@ class _Affine:
         additive = self._additive and _alike(slopes)
         inverses, log_volumes = _inverted(slopes[:1] if additive else slopes)
 
-        if additive and len(self._noise.gaussian) == len(self._rows) and not model.angles.any():
-            return self._gaussian_terms(centres, inverses[0], log_volumes[0], step)
-
         def terms(new: Floats, parents: Floats) -> Floats:
             d, n = new.shape
             gaps = np.empty((d, 1 + centres.shape[1], n))
@@ -166,25 +175,45 @@ class _Affine:
     def _centres(self, states: Floats, step: Step) -> Floats:
         return self._stage.map(self._stacked(states), step)
 
-    def _gaussian_terms(
-        self, centres: Floats, inverse: Floats, log_volume: float, step: Step
-    ) -> Terms:
-        """The usual case. Expanding the squares makes all the pairs one matrix product."""
-        origin = centres[:, :1]  # near the cloud, so that the squares cancel little
-        shared, d = inverse.dot(centres - origin).T, len(centres)
-        level, slopes = -d * LOG_ROOT_TURN - log_volume, np.full((len(shared), d + 2), -0.5)
-        slopes[:, :d], slopes[:, d + 1] = shared, level - 0.5 * (shared * shared).sum(axis=1)
+    def mixture(self, ancestors: Floats, step: Step) -> Terms:
+        """The usual case, of additive Gaussian noise, is compiled."""
+        gaussian, count = len(self._noise.gaussian) == len(self._rows), ancestors.shape[1]
+        if self._additive and gaussian and count <= _MOST_COMPILED:
+            centres, slopes = self._linearised(ancestors, step)
+            lower = root(slopes[0].dot(slopes[0].T))
+            if _alike(slopes) and lower.diagonal().all():
+                formula = _gaussian_mixture(tuple(self._model.angles.tolist()), count)
+                constants = np.concatenate((lower, centres.T), axis=None)
+                return lambda new, parents: formula(
+                    np.concatenate((new, self._centres(parents, step))), constants
+                )[0]
+        return super().mixture(ancestors, step)
 
-        def terms(new: Floats, parents: Floats) -> Floats:
-            n, z = new.shape[1], inverse.dot(new - self._centres(parents, step))
-            logs, features = np.empty((1 + len(shared), n)), np.empty((d + 2, n))
-            logs[0] = level - 0.5 * np.einsum("in,in->n", z, z)
-            z = np.dot(inverse, new - origin, out=features[:d])
-            features[d], features[d + 1] = np.einsum("in,in->n", z, z), 1.0
-            np.dot(slopes, features, out=logs[1:])
-            return logs
 
-        return terms
+@cache
+def _gaussian_mixture(angles: tuple[bool, ...], count: int) -> Formula:
+    """Rows: new states, then their own centres. Constants: the root, then `count` more centres."""
+    d = len(angles)
+
+    def mixture(rows: Vector, constants: Vector) -> Vector:
+        matrix, logs = [constants[first : first + d] for first in range(0, len(constants), d)], []
+        for centre in (rows[d:], *matrix[d:]):
+            gaps = [x - middle for x, middle in zip(rows[:d], centre, strict=True)]
+            gaps = [wrap(x) if turns else x for x, turns in zip(gaps, angles, strict=True)]
+            logs.append(whiten(matrix[:d], gaps)[1])
+        largest = reduce(np.maximum, logs)
+        return [largest + np.log(sum(np.exp(np.maximum(x - largest, _FAINT)) for x in logs))]
+
+    return Formula(mixture, 2 * d, (d + count) * d)
+
+
+def _log_sums(terms: Floats) -> Floats:
+    """log(sum(exp)) down each column."""
+    with np.errstate(invalid="ignore"):
+        largest = terms.max(axis=0)
+        terms -= largest
+        np.exp(np.fmax(terms, _FAINT, out=terms), out=terms)
+        return np.asarray(largest + np.log(terms.sum(axis=0)))
 
 
 def _alike(slopes: Floats) -> bool:

@@ -241,6 +241,8 @@ def test_an_affine_motions_density_is_derived(model, exact):
     terms = transition_density(model).terms(parents[:, :3], Step(2, 2, None, None, None))
     expected = [exact(new, old) for old in (parents, *parents.T[:3, :, None])]
     np.testing.assert_allclose(terms(new, parents), expected, rtol=1e-8)
+    mixture = transition_density(model).mixture(parents[:, :3], Step(2, 2, None, None, None))
+    np.testing.assert_allclose(mixture(new, parents), np.logaddexp.reduce(expected), rtol=1e-8)
 
 
 def gamma_step(x, step, rng):

@@ -41,7 +41,7 @@ class DensityQuality(Rule):
     _likelihoods: Likelihoods
     _prior: tuple[list[int], Noise]
     _transition: TransitionDensity
-    _terms: Terms | None
+    _mixture: Terms | None
     _sums: _SurpriseSums
 
     def __init__(self, gap: float = 0.2, confidence: float = 0.98, ancestors: int = 16) -> None:
@@ -63,10 +63,10 @@ class DensityQuality(Rule):
     def needed(self, update: Update) -> float:
         cloud, new = update.cloud, unseen(update)
         if not update.checked:
-            self._sums, self._terms = _SurpriseSums(), None
+            self._sums, self._mixture = _SurpriseSums(), None
             self._likelihoods.begin(update)
             if cloud.legs and isinstance(step := cloud.legs[-1], Step):
-                self._terms = self._transition.terms(update.some_parents(self.ancestors), step)
+                self._mixture = self._transition.mixture(update.some_parents(self.ancestors), step)
         for start in range(new.start, new.stop, _BLOCK * new.step):
             self._add(update, slice(start, min(start + _BLOCK * new.step, new.stop), new.step))
         if self._sums.peak == -math.inf:
@@ -84,9 +84,9 @@ class DensityQuality(Rule):
         if not kept.size:
             return
         states = cloud.particles[:, some].take(kept, axis=1)
-        if self._terms:
+        if self._mixture:
             parents = update.parents(some.start, some.stop).take(kept * some.step, axis=1)
-            predicted = _log_sums(self._terms(states, parents))
+            predicted = self._mixture(states, parents)
         elif cloud.origin is None:
             shift = sum(leg.offset[:, None] for leg in cloud.legs if isinstance(leg, Shift))
             rows, prior = self._prior
@@ -97,16 +97,6 @@ class DensityQuality(Rule):
         if np.count_nonzero(known := np.isfinite(predicted)) < kept.size:
             predicted[~known] = predicted[known].min() if known.any() else 0.0
         self._sums.add(-predicted - self._likelihoods(states), log_weights[kept], some.step)
-
-
-def _log_sums(terms: Floats) -> Floats:
-    """log(sum(exp)) down each column."""
-    with np.errstate(invalid="ignore"):
-        largest = terms.max(axis=0)
-        terms -= largest
-        # Subnormal results are slow, and add nothing.
-        np.exp(np.maximum(terms, -100.0, out=terms), out=terms)
-        return np.asarray(largest + np.log(terms.sum(axis=0)))
 
 
 class _SurpriseSums:
