@@ -7,6 +7,7 @@ import os
 import resource
 import subprocess
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -37,19 +38,25 @@ def processor_seconds(*arguments: object) -> float:
     return min(after - before for before, after in itertools.pairwise(totals))
 
 
+def drain(endpoint: str) -> None:
+    listener = zmq.Context.instance().socket(zmq.SUB)
+    listener.reconnect_ivl = 10
+    listener.subscribe("")
+    listener.connect(endpoint)
+    while True:
+        listener.recv()
+
+
 def commands(readings: int) -> None:
     """Each reading comes with a line of truth."""
     print(f"Processor time of rtpf --help: {processor_seconds('--help'):.2f} s")
     (endpoint,) = free_endpoints(1)
-    with tempfile.TemporaryDirectory() as folder, zmq.Context() as context:
+    with tempfile.TemporaryDirectory() as folder:
         logs, table = [Path(folder, name) for name in ("small", "large")], Path(folder, "out.csv")
         for log, count in zip(logs, (10, 10 + readings), strict=True):
             command = [*RTPF, "simulate", "radar", f"--duration={count / 10}", f"--output={log}"]
             subprocess.run(command, check=True)
-        listener = context.socket(zmq.SUB)
-        listener.rcvhwm, listener.reconnect_ivl = 0, 10
-        listener.subscribe("")
-        listener.connect(endpoint)
+        threading.Thread(target=drain, args=(endpoint,), daemon=True).start()
         for title, before, after in (
             ("run, 1,000 particles", ["run", "radar"], ["--particles=1000"]),
             ("run, 1,000 particles, CSV", ["run", "radar"], ["--particles=1000", "-o", table]),
@@ -58,7 +65,6 @@ def commands(readings: int) -> None:
             small, large = (processor_seconds(*before, log, *after) for log in logs)
             each = (large - small) / readings * 1e6
             print(f"  {title}: {small:.2f} s for 10 readings, {each:.0f} us for each further one")
-        listener.close(0)
 
 
 def megabytes(parent: int) -> dict[str, float]:

@@ -11,6 +11,7 @@ from rtpf_nodes.node import TURN, Consumer, Feed
 from rtpf_nodes.transport import Publisher
 from rtpf_nodes.wire import Fields
 
+_PUBLISHING = 8e-6  # s of a deadline that are kept back for turning an estimate into a message
 _PIECE = 65_536  # particles for each thread, between chances for heartbeats and signals
 
 
@@ -43,7 +44,7 @@ class FilterNode(Consumer):
     async def take(self, topic: str, fields: Fields, arrived: float) -> None:
         filtering, seq = self.filtering, fields.get("seq")
         try:
-            work = filtering.begin(topic, fields, arrived)
+            work = filtering.begin(topic, fields, arrived - _PUBLISHING)
             if isinstance(work, Update):
                 while work.draw(self._piece):
                     if time.perf_counter() > arrived + TURN:
