@@ -8,6 +8,7 @@ GRANULE = 64  # chunk sizes that the filter chooses are multiples of this
 _SMALLEST = 32
 KEPT_SHARE, KEPT_SECONDS = 0.12, 6e-6  # left over for bad luck and publishing, and for summarising
 _PROBE = 1 / 16  # of the time left, for a first chunk: costs may have jumped since the last step
+_REACH = 8  # times the largest recent chunk, beyond which a cost may be that many times too low
 _WORTHWHILE = 10  # times its fixed cost, which a first chunk may take all the same
 
 
@@ -18,21 +19,26 @@ class _Cost:
         self.fixed = self.each = 0.0
         self._last = 0, 0.0
         self._intercepts = deque[float](maxlen=5)
+        self._recent = deque[float](maxlen=16)
+        self.works = deque([GRANULE], maxlen=16)
 
-    def learn(self, work: int, seconds: float) -> None:
+    def learn(self, work: int, seconds: float, first: bool) -> None:
         """`each` follows a jump at once. `fixed` is a median, as any chunk may be interrupted."""
         (other, its), self._last = self._last, (work, seconds)
         if seconds <= 0:
             return
+        self.works.append(work)
         if not self.each:
             self.fixed = seconds * GRANULE / (work + GRANULE)
             self.each = self.fixed / GRANULE
             return
-        if work >= 2 * other or other >= 2 * work:
+        # A step's first chunk has costs of its own, which must not pass for those of every chunk.
+        if not first and other >= 2 * work:
             lines = self._intercepts
             lines.append((its * work - seconds * other) / (work - other))
             self.fixed = max(sorted(lines)[len(lines) // 2], 0.0)
-        self.fixed = min(self.fixed, 0.95 * seconds)
+        self._recent.append(seconds)
+        self.fixed = min(self.fixed, 0.95 * min(self._recent))
         # A chunk that was nearly all fixed cost says little about the rest.
         seen, expected = seconds - self.fixed, self.each * work
         trust = min(max(seen, expected) / seconds, 1.0)
@@ -52,6 +58,7 @@ class Pacer:
         self._cost = _Cost()
         self._aim = self._end = self._began = self._sorting = 0.0
         self._work = self._ancestors = 0
+        self._first = True
 
     def begin(self, arrived: float, deadline: float, sensor: str = "") -> None:
         self._end = arrived + deadline - KEPT_SECONDS
@@ -85,6 +92,8 @@ class Pacer:
             if not drawn and not only:
                 allowed = min(allowed, max(_PROBE * left, _WORTHWHILE * fixed))
             room = (allowed - fixed) / each
+            if room < _REACH * size and not only:
+                room = min(room, max(_REACH * max(self._cost.works) / stages, room / _REACH))
             if self._sorting and drawn + room > self._ancestors:
                 # The next step may need a chunk more for as many, or its size would swing.
                 paid = self._ancestors - drawn
@@ -93,9 +102,9 @@ class Pacer:
         if room < size:
             least = min(size, _SMALLEST) if room >= _SMALLEST or not drawn else 0
             size = max(math.floor(room / GRANULE) * GRANULE, least)
-        self._work = size * stages
+        self._work, self._first = size * stages, not drawn
         return size
 
     def done(self) -> None:
         """The chunk from `fit` has been drawn."""
-        self._cost.learn(self._work, self.clock() - self._began)
+        self._cost.learn(self._work, self.clock() - self._began, self._first)

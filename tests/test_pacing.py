@@ -58,6 +58,12 @@ def test_each_sensor_has_its_own_costs():
     assert max(steps.take(5e-6, each, sensor=sensor) for sensor, each in costs) < 0.9
 
 
+def test_what_only_a_first_chunk_costs_is_not_expected_of_the_others():
+    steps = Steps(0.001)
+    used = [steps.take(5e-6, 3e-9, stall=80e-6) for _ in range(40)]
+    assert 0.85 < min(used[5:]) <= max(used) < 0.9
+
+
 def test_a_stall_spoils_no_later_step():
     steps = Steps(0.001)
     used = [steps.take(5e-6, 10e-9, stall=0.01 * (step == 9)) for step in range(15)]
