@@ -70,8 +70,6 @@ def contenders(name: str, particles: Side) -> dict[tuple[str, str], Side]:
         ours |= {f"quasi, {kind}": {"proposal": kind} for kind in ("optimal", "adapted")}
     else:
         ours["quasi, marginalised"] = {"marginalise": LINEAR[name]}
-    if name == "terrain":
-        ours["quasi, marginalised, no jitter"] = {"marginalise": LINEAR[name], "regularise": False}
     if name == "radar":
         ours |= {f"quasi, {kind}": {"proposal": kind} for kind in ("auxiliary", "linearised")}
     return {

@@ -40,6 +40,7 @@ _CURVED = 0.25  # of the noise's deviation: the error of linearising that can be
 _TURNED = 0.3  # rad; an angle that is less certain will bend the motion
 _CALM = 3  # readings in a row after which the cloud must have been narrow
 _FEIGNED = 2.0  # at 0, the intervals of a weakly observed bias held in 89% of runs, not 96%
+_BREADTH = 4.0  # of the jitter, if parameters are sampled; at 2, such a bias held in 79% of runs
 _POINTS = 512
 
 
@@ -77,7 +78,9 @@ class Acquisition:
         joint = joint_model(model)
         rule = default_rule(joint) if rule.whole_states else rule
         proposal = proposal if proposal in ("prior", "auxiliary") else "linearised"
-        build = partial(build, nearly=kalman_parameters(model, joint))
+        carried = kalman_parameters(model, joint)
+        sampled = len(joint.names) - len(model.names) - len(carried)
+        build = partial(build, nearly=carried, breadth=_BREADTH if sampled else 1.0)
         try:
             return cls(tracking, build(joint, rule, proposal=proposal))
         except ModelError:  # the model's noises are not fit for linearising

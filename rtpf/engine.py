@@ -47,6 +47,7 @@ class Engine:
         threads: int,
         clock: Callable[[], float],
         nearly: Sequence[str] = (),
+        breadth: float = 1.0,
     ) -> None:
         if marginalise and rule.whole_states:
             raise ValueError("Entropy, Localisation and DensityQuality need every state sampled")
@@ -59,19 +60,23 @@ class Engine:
         if quasi is None:
             quasi = len(model.names) <= _QUASI_STATES and not isinstance(model.motion, Transition)
         self.sampler = Sampler(mover, proposal_for(mover, proposal), seed, fuse, quasi, threads)
-        self.lag, self.regulariser = lag, Regulariser(self.sampler) if regularise else None
+        self.lag, self.regulariser = (
+            lag,
+            Regulariser(self.sampler, n_max, breadth) if regularise else None,
+        )
         self.predictor = Predictor(self.sampler)
         self.gate = Gate(model, self.predictor, gate)
         self.pacer = Pacer(clock)
         # The latest cloud, the one it came from, and the one being drawn.
         self.clouds = [self.sampler.new_cloud(n_max, lag > 0) for _ in range(3)]
         self.belief = Belief(
-            Timeline.begin(model), None, (), Parameters.begin(model), {}, Wear(), 0
+            Timeline.begin(model), None, (), Parameters.begin(model, fuse), {}, Wear(), 0
         )
         self.calibrations = self.belief.parameters.calibrations
         """The newest that have been handed in. The belief adopts them when it next moves."""
         self.names = model.names
         """The states that estimates show; any after them are sampled parameters."""
+        self._renewed: tuple[Belief | None, tuple[Wear, Legs]] = None, (Wear(), ())
         self.ticket = 0
         """Rises when an update begins or ends, so that a stale one can tell."""
 
@@ -96,13 +101,25 @@ class Engine:
         belief = self.belief
         cloud, legs, parameters, wear = belief.cloud, belief.legs, belief.parameters, belief.wear
         if steps and cloud and not legs and self.regulariser:
-            wear, legs = self.regulariser.renew(cloud, wear, steps)
+            ready = self._renewed[0] is belief
+            wear, legs = self._renewed[1] if ready else self.regulariser.renew(cloud, wear, steps)
         if parameters.calibrations is not self.calibrations and (steps or not cloud):
             parameters, shift = parameters.adopt(self.model, self.calibrations)
             legs += shift
         if parameters.sensitivity:
             parameters, steps = parameters.moved(steps)
         return legs + steps, parameters, wear
+
+    def prepare(self) -> None:
+        """Do what the next message would otherwise start with."""
+        self.shorten_legs()
+        belief = self.belief
+        if cloud := belief.cloud:
+            if self.regulariser and not belief.legs and Step in map(type, cloud.legs):
+                self._renewed = belief, self.regulariser.renew(cloud, belief.wear, ())
+            self.sampler.prepare(cloud)
+            if self.lag:
+                cloud.history(self.lag)
 
     def shorten_legs(self, most: int = MOST_LEGS) -> None:
         """Move the whole cloud to the present, if so many legs have piled up."""

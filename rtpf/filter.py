@@ -217,12 +217,7 @@ class ParticleFilter:
 
     def prepare(self) -> None:
         """Do now what the next message would otherwise start with. Call it in idle time."""
-        engine = self._settled()
-        engine.shorten_legs()
-        if cloud := engine.belief.cloud:
-            engine.sampler.prepare(cloud)
-        if cloud and engine.lag:
-            cloud.history(engine.lag)
+        self._settled().prepare()
 
     def warm_up(self) -> None:
         """Load or compile the kernels and map the buffers, so that no deadline pays for it."""
@@ -252,7 +247,8 @@ class ParticleFilter:
         """
         innovation = self._last.innovation() if self._last else None
         if innovation and self._acquisition:
-            return replace(innovation, sampled=self._acquisition.sampled())
+            sampled = self._acquisition.sampled()
+            return replace(innovation, sampled=sampled) if sampled else innovation
         return innovation
 
     def snapshot(self) -> Snapshot:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rtpf.arrays import Floats
+from rtpf.cells import Cells
 from rtpf.cloud import DEGENERATE, EVEN, Cloud
 from rtpf.functions import Step
 from rtpf.kernels import jitter
@@ -23,7 +24,7 @@ from rtpf.sampler import Sampler
 _WORN = 0.5
 _MARGIN = 5.0  # on the sampling error; at 2, constants in a six-state model ended 3 deviations off
 _GRACE = 12  # times that a cloud may wear before the motion must have spread it
-_WIDEST = 0.5  # of a state's resolution
+_WIDEST = 0.5  # of the distance between particles
 _LONGEST_REST = 64
 _PROBES, _REPEATS = 64, 8
 
@@ -44,13 +45,15 @@ class Wear:
 
 
 class Regulariser:
-    def __init__(self, sampler: Sampler) -> None:
+    """`breadth` scales the widest kernel."""
+
+    def __init__(self, sampler: Sampler, n_max: int, breadth: float) -> None:
         self._sampler, self._model = sampler, sampler.model
-        self._linear = np.isin(range(len(self._model.names)), sampler.linear)
-        # A kernel wider than a state's resolution would blur modes that the user wants kept apart.
-        # A Kalman mean fits only its own particle's place, so with those it is narrower still;
-        # over rough terrain that loses a third as many tracks.
-        self._widest = _WIDEST * self._model.resolutions / (2 if sampler.linear else 1)
+        # A Kalman mean fits only its own particle's place, so with those the kernel is narrower.
+        self._widest = breadth * _WIDEST * self._model.resolutions / (2 if sampler.linear else 1)
+        rows = np.flatnonzero(np.isfinite(self._widest)).tolist()
+        self._unresolved = np.isinf(self._widest)
+        self._cells = Cells(rows, self._model.resolutions[rows], self._model.angles, n_max)
         self._prior_width = np.where(self._model.prior.std > 0, self._model.prior.std, np.inf)
 
     def renew(self, cloud: Cloud, wear: Wear, coming: tuple[Step, ...]) -> tuple[Wear, Legs]:
@@ -66,14 +69,17 @@ class Regulariser:
         return self._look(cloud, wear, coming)
 
     def _look(self, cloud: Cloud, wear: Wear, coming: tuple[Step, ...]) -> tuple[Wear, Legs]:
-        summary, size = cloud.summary(kalman=0.0), len(self._linear)
-        mean, cov = summary[0], summary[2:]
+        summary = cloud.summary(kalman=0.0)
+        mean, cov, size, widest = summary[0], summary[2:], summary.shape[1], self._widest
         bandwidth = (4 / ((size + 2) * cloud.ess)) ** (2 / (size + 4))  # Silverman 1986
-        # The fewer particles survive, the wider are the gaps between them that the kernel fills.
-        widest = self._widest * (cloud.n / cloud.ess) ** 0.5
+        # That would blur separate modes however many particles there are. Where resolutions let
+        # the cloud's volume be counted, the kernel only fills the gaps between the survivors.
+        if axes := len(self._cells.grid):
+            cells = self._cells.count(cloud.particles, 0, cloud.n)
+            widest = widest * (cells / cloud.ess) ** (1 / axes)
         if cloud.ess < DEGENERATE:  # its covariance is then a guess, which must not feed on itself
             widest = np.minimum(widest, self._prior_width)
-        wanted, share = jitter.wanted(cov, min(bandwidth, 1.0), widest, self._linear)
+        wanted, share = jitter.wanted(cov, min(bandwidth, 1.0), widest, self._unresolved)
 
         span, noise, stale = (
             max(wear.steps * _WORN / wear.copied, 1.0) * _GRACE,
@@ -89,7 +95,7 @@ class Regulariser:
         # Sampling has moved the mean by about this much, and no noise will come to cover that up.
         blunder = _MARGIN * (wear.copied / cloud.n + 1 / cloud.ess)
         matrices = jitter.pull_and_spread(
-            cov, wanted, supplied, blunder, self._model.prior.std, self._linear, share
+            cov, wanted, supplied, blunder, self._model.prior.std, self._unresolved, share
         )
         return Wear(0.0, 0, 1, noise, stale), (Jitter(mean, *matrices),)
 
@@ -106,6 +112,7 @@ class Regulariser:
         return noise
 
     def warm_up(self) -> None:
-        cov, std, linear = np.eye(len(self._linear)), self._model.prior.std, self._linear
-        jitter.exceeds(scatter(cov, linear), jitter.wanted(cov, 1.0, std, linear)[0])
-        jitter.pull_and_spread(cov, cov, cov, 1.0, std, linear, 1.0)
+        cov, std, flags = np.eye(len(self._widest)), self._model.prior.std, self._unresolved
+        self._cells.count(self._sampler.new_cloud(1).particles, 0, 1)
+        jitter.exceeds(scatter(cov, flags), jitter.wanted(cov, 1.0, std, flags)[0])
+        jitter.pull_and_spread(cov, cov, cov, 1.0, std, flags, 1.0)

@@ -16,6 +16,7 @@ from rtpf.gate import health, streaks_after
 from rtpf.innovation import Innovation, innovation_of
 from rtpf.legs import Legs
 from rtpf.pacing import GRANULE
+from rtpf.sampler import Sampler
 from rtpf.sensors import BaseSensor, Reading
 from rtpf.timeline import Timeline
 
@@ -97,6 +98,10 @@ class Update:
     @property
     def ess(self) -> float:
         return self.cloud.ess
+
+    @property
+    def sampler(self) -> Sampler:
+        return self._engine.sampler
 
     def parents(self, start: int, stop: int) -> Floats:
         """Where particles `start` to `stop` were before `cloud.legs[-1]`, (states, particles)."""

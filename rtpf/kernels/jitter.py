@@ -29,13 +29,16 @@ def _scaled(cov: Floats, times: float, other: Floats, more: float) -> Floats:
 
 
 @kernel
-def wanted(cov: Floats, bandwidth: float, widest: Floats, linear: Flags) -> tuple[Floats, float]:
-    """The kernel's covariance, and the share to which that of the `linear` states is held back."""
+def wanted(cov: Floats, bandwidth: float, widest: Floats, free: Flags) -> tuple[Floats, float]:
+    """The kernel's covariance, and the share to which `widest` holds it back.
+
+    Each mode has values of its own in the `free` states too, so they are held back as much.
+    """
     whole, limits, share = _scaled(cov, bandwidth, cov, 0.0), widest.copy(), 1.0
     for row in range(len(cov)):
         share = min(share, widest[row] ** 2 / max(whole[row, row], 1e-300))
     for row in range(len(cov)):
-        if linear[row] and share < 1:
+        if free[row] and share < 1:
             limits[row] = math.sqrt(max(whole[row, row], 1e-300) * share)
     return capped(whole, limits), share
 
@@ -68,7 +71,7 @@ def pull_and_spread(
     supplied: Floats,
     blunder: float,
     prior_std: Floats,
-    linear: Flags,
+    free: Flags,
     share: float,
 ) -> tuple[Floats, Floats]:
     """A jitter by `kernel` that keeps `cov`, and adds `blunder` times it."""
@@ -76,7 +79,7 @@ def pull_and_spread(
     room = np.empty(len(cov))
     for row in range(len(cov)):
         room[row] = math.sqrt(max(prior_std[row] ** 2 - cov[row, row], 0.0))
-        room[row] *= share if linear[row] else 1.0
+        room[row] *= share if free[row] else 1.0
     spread, white = _add_unsupplied(kernel, supplied, np.zeros(cov.shape)), whitener(cov)
     part = _whitened(white, spread)
     _add_unsupplied(capped(_scaled(cov, blunder, cov, 0.0), room), supplied, spread)

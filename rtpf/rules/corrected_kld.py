@@ -43,7 +43,7 @@ class CorrectedKLD(KLD):
 
     def bind(self, model: Model, n_max: int) -> Self:
         bound = super().bind(model, n_max)
-        bound._masses = _CellMasses(bound._grid, n_max if self.cheap else 0)
+        bound._masses = _CellMasses(bound._cells.grid, n_max if self.cheap else 0)
         return bound
 
     def needed(self, update: Update) -> float:
@@ -55,7 +55,7 @@ class CorrectedKLD(KLD):
         summary = update.cloud.summary().tolist()
         losses = [
             update.n * summary[1][row] ** 2 / variance
-            for row in map(int, self._grid[:, 0].tolist())
+            for row in map(int, self._cells.grid[:, 0].tolist())
             if (variance := summary[2 + row][row]) > 0
         ]
         return max(size * max(losses, default=0.0), size_for(update, TRUSTED))

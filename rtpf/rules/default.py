@@ -9,4 +9,4 @@ from rtpf.rules.kld import KLD, resolutions
 
 def default_rule(model: Model) -> Rule:
     """Effective size alone is not safe: a weak reading meets it while the cloud is still wide."""
-    return EffectiveSize(1000) & (KLD() if resolutions(model) else Gradual())
+    return EffectiveSize(1000) & (KLD(epsilon=0.02) if resolutions(model) else Gradual())

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from rtpf.arrays import Floats, Indices
-from rtpf.kernels.cells import occupy, room
+from rtpf.cells import Cells
 from rtpf.rules.base import Rule
 from rtpf.rules.checks import positive, probability, state_rows
 
@@ -27,10 +26,7 @@ class KLD(Rule):
     prediction. `cells` gives widths by state name; the default is the states' resolutions.
     """
 
-    _grid: Floats
-    _slots: Indices
-    _marks: Indices
-    _count: int
+    _cells: Cells
 
     def __init__(
         self,
@@ -50,22 +46,12 @@ class KLD(Rule):
         rows = state_rows(f"{title} cells", cells, model)
         widths = np.array([positive(f"{title} cells: {s!r}", w) for s, w in cells.items()])
         bound = copy.copy(self)
-        bound._grid = np.column_stack([rows, 1 / widths, model.angles[rows]])
-        bound._slots = np.zeros(room(n_max), dtype=np.int64)
-        bound._marks, bound._count = np.zeros(n_max, dtype=np.int64), 0
+        bound._cells = Cells(rows, widths, model.angles, n_max)
         return bound
 
     def needed(self, update: Update) -> float:
-        self._count = occupy(
-            update.cloud.particles,
-            update.checked,
-            update.n,
-            self._grid,
-            self._slots,
-            self._marks,
-            self._count,
-        )
-        return self._size(self._count) if update.ess else math.inf
+        count = self._cells.count(update.cloud.particles, update.checked, update.n)
+        return self._size(count) if update.ess else math.inf
 
     def _size(self, cells: int) -> float:
         return chi_square(max(cells - 1, 1), self.confidence) / (2 * self.epsilon)

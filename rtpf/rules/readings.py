@@ -26,7 +26,7 @@ class Likelihoods:
     _spare: Cloud | None = None
 
     def begin(self, update: Update) -> None:
-        self._sampler = sampler = update._engine.sampler
+        self._sampler = sampler = update.sampler
         self._program = sampler.composer.program(False, (), update.cloud.readings)
         self._spare = self._spare or sampler.new_cloud(sampler.most)
 
