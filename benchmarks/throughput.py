@@ -14,7 +14,8 @@ from models import Record, records
 
 SIZES = {1_000: (300, 9), 10_000: (100, 7), 100_000: (40, 3), 1_000_000: (12, 3)}  # steps, rounds
 QUICK = {1_000: (100, 3), 30_000: (20, 2)}
-OURS = {"plain": {"quasi": False}, "numpy": {"quasi": False, "fuse": False}, "default": {}}
+PLAIN = {"quasi": False, "regularise": False}  # the peers' own algorithm
+OURS = {"plain": PLAIN, "numpy": PLAIN | {"fuse": False}, "default": {}}
 THRESHOLDS = (0.8, 2.0)
 
 
@@ -35,7 +36,7 @@ def main() -> None:
     chosen = options(__doc__, ["growth", "radar", "terrain", "navigator"])
     pin()
     ratios = {title: {} for title in OURS}
-    print("plain: quasi=False; numpy: also fuse=False; default: no settings")
+    print("plain: quasi=False, regularise=False; numpy: also fuse=False; default: no settings")
     with peer("particles") as particles, peer("cuthbert") as cuthbert:
         peers = {"particles": particles, "cuthbert": cuthbert}
         ours, sides = ("".join(f"{t:>10}" for t in titles) for titles in (OURS, OURS | peers))

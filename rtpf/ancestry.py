@@ -9,7 +9,6 @@ import numpy as np
 from rtpf.arrays import Floats, Table
 from rtpf.cloud import Cloud
 from rtpf.kernels import resampling, sorting
-from rtpf.kernels.sums import BLOCK
 from rtpf.vector.emitter import PADDING
 from rtpf.workspace import Source, Workspace
 
@@ -20,7 +19,8 @@ class Ancestry:
     """For `quasi`-random points they are sorted first. A cloud is sorted and resampled once."""
 
     def __init__(self, workspace: Workspace, quasi: bool) -> None:
-        self._workspace, self._quasi, self._spare = workspace, quasi, _AS_THEY_ARE
+        self._workspace, self._quasi = workspace, quasi
+        self._spares = list(np.zeros((workspace.threads * quasi, sorting.SPARE), np.uint32))
 
     def kept(self, cloud: Cloud, seed: int) -> Source:
         """Each is as likely, and passes its weight on."""
@@ -52,11 +52,12 @@ class Ancestry:
         if not self._quasi:
             return _AS_THEY_ARE
         if not cloud.arranged:
-            if len(self._spare) < (size := 2 * len(cloud.order) + BLOCK + (1 << sorting.MOST_BITS)):
-                self._spare = np.zeros(size, np.uint32)
-            summary, spare = cloud.summary(1.0, 0.0), self._spare
-            sorting.arrange(
-                cloud.rows, cloud.n, summary, cloud.angles, cloud.order, spare, seed, cloud.serial
-            )
+            summary, n = cloud.summary(1.0, 0.0), cloud.n
+
+            def arrange(thread: int, start: int, stop: int) -> None:
+                rest = summary, cloud.angles, cloud.order, self._spares[thread], seed, cloud.serial
+                sorting.arrange(cloud.rows, start, stop, *rest)
+
+            self._workspace.share(arrange, 0, n, sorting.SEGMENT)
             cloud.arranged = True
         return cloud.order

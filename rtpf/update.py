@@ -22,7 +22,8 @@ from rtpf.timeline import Timeline
 
 MOST_READINGS = 64  # at one instant; further ones only reweight the particles there are
 # A chunk sized by the weights so far biases the likelihood by about 0.3 / (effective size) a step.
-# That is accepted for its speed only under a rule that needs at least this many particles.
+# That is accepted for its speed under a rule that needs at least this many particles.
+# Quasi-random chunks have no such bias.
 _MANY = 500
 
 
@@ -195,9 +196,14 @@ class Update:
 
     def _next_chunk(self, needed: float) -> int:
         n = self.cloud.n
-        if self._engine.rule.least >= _MANY:
+        if self._engine.rule.least >= _MANY or self._engine.sampler.quasi:
             # A little beyond the guess saves a chunk; a guess from few particles is not trusted.
-            more = min(1.02 * needed - n, max(3 * n, 4096))
+            ess = max(self.cloud.ess, 3.0)
+            more = (
+                min((1.01 + ess**-0.5) * needed - n, min(ess, 15) * n)
+                if needed < math.inf
+                else 3 * n
+            )
         else:
             more = n if needed > 4 * n else n / 4
         return math.ceil(more / GRANULE) * GRANULE

@@ -73,22 +73,22 @@ class Workspace:
 
     def __init__(self, states: int, threads: int = 1) -> None:
         self.most = 12288 if states <= 2 else 6144 if states <= 6 else 4096
-        self._states, self._threads, self._sobol = states, threads, sobol_numbers()
+        self._states, self.threads, self._sobol = states, threads, sobol_numbers()
         self._pool = ThreadPoolExecutor(threads - 1, "rtpf") if threads > 1 else None
         self._grow(256, 1024, 1 + 2 * states)
 
     def _grow(self, numbers: int, derived: int, rows: int) -> None:
         self._length, self._room, self._rows = numbers, derived, rows
-        self._numbers, threads = np.zeros(numbers), range(self._threads)
+        self._numbers, threads = np.zeros(numbers), range(self.threads)
         self._tools = [new_tools(derived + 2 * self._states**2) for _ in threads]
         self._scratches = [aligned_rows(rows, BLOCK) for _ in threads]
-        self.tools, self.scratch = self._tools[0], aligned_rows(rows, self.most)
-        self._readable, self._views = read_only(self.scratch), dict[Any, tuple[list[Floats], ...]]()
+        self.tools, self.scratch = self._tools[0], aligned_rows(0, 0)
+        self._views: dict[Any, tuple[list[Floats], ...]] = {}
 
     def warm_up(self, cloud: Cloud) -> None:
         """Start the threads. It spoils the cloud."""
         if self._pool:
-            list(self._pool.map(time.sleep, [0.001] * (self._threads - 1)))
+            list(self._pool.map(time.sleep, [0.001] * (self.threads - 1)))
             sums.merge_blocks(cloud.sums, cloud.sums[:0], cloud.features, 1)
 
     def run(
@@ -129,6 +129,8 @@ class Workspace:
     def _in_pieces(
         self, program: Program, how: int, cloud: Cloud, start: int, stop: int, fixed: Any
     ) -> Verdict:
+        if not len(self.scratch):
+            self.scratch = aligned_rows(self._rows, self.most)
         given = cloud.shared[0].copy() if cloud.linear else None
         for low in range(start, stop, self.most):
             high, begin, now = min(low + self.most, stop), 0, how & ~SUM
@@ -149,11 +151,27 @@ class Workspace:
         """A gap's inputs and outputs, which are kept, as slicing costs as much as a kernel."""
         if len(self._views) >= 64:
             self._views.clear()
-        arrays = self._readable[:, : high - low], cloud.readable[:, low:high]
+        arrays = read_only(self.scratch[:, : high - low]), cloud.readable[:, low:high]
         inputs = [arrays[kept][index] for kept, index in gap.inputs]
         views = inputs, [self.scratch[index, : high - low] for index in gap.outputs]
         self._views[gap, cloud, low, high] = views
         return views
+
+    def share(
+        self, work: Callable[[int, int, int], None], start: int, stop: int, unit: int
+    ) -> None:
+        """Have `work(thread, low, high)` cover a range, in whole units from its start."""
+        threads = min(self.threads, (stop - start) // _WORTH_A_THREAD)
+        if not self._pool or threads < 2:
+            return work(0, start, stop)
+        cuts = [start + round((stop - start) * i / threads / unit) * unit for i in range(threads)]
+        own, *others = enumerate(pairwise([*cuts, stop]))
+        futures = [self._pool.submit(work, thread, *ends) for thread, ends in others]
+        try:
+            work(0, *own[1])
+        finally:
+            for future in futures:
+                future.result()
 
     def _on_threads(
         self, end: int, how: int, cloud: Cloud, start: int, stop: int, fixed: Any
@@ -169,19 +187,11 @@ class Workspace:
             if start == stop:
                 return verdict
         totals = np.tile(cloud.sums[sums.FULL], (math.ceil((stop - start) / BLOCK), 1))
-        threads = max(min(self._threads, (stop - start) // _WORTH_A_THREAD), 1)
-        cuts = pairwise(len(totals) * thread // threads for thread in range(threads + 1))
-        own, *others = [
-            (thread, how | APART, totals[a:b], start + a * BLOCK, min(start + b * BLOCK, stop))
-            for thread, (a, b) in enumerate(cuts)
-        ]
-        assert self._pool
-        futures = [self._pool.submit(run, *share) for share in others]
-        try:
-            run(*own)
-        finally:
-            for future in futures:
-                future.result()
+
+        def apart(thread: int, low: int, high: int) -> None:
+            run(thread, how | APART, totals[(low - start) // BLOCK :], low, high)
+
+        self.share(apart, start, stop, BLOCK)
         return sums.merge_blocks(cloud.sums, totals, cloud.features, stop)
 
 

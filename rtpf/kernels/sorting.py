@@ -1,7 +1,8 @@
 """Particles in an order that keeps neighbours together, which quasi-random points need.
 
 Sequential quasi-Monte Carlo (Gerber and Chopin 2015) sorts along a Hilbert curve. Morton's order
-of about one cell a particle measures as well, and takes one counting sort.
+of about one cell a particle measures as well, and takes one counting sort. A large cloud is
+sorted in segments, which gains a little less but stays in cache, and can be shared by threads.
 """
 
 import numpy as np
@@ -11,7 +12,9 @@ from rtpf.kernels.compiler import bare, part, wrap
 from rtpf.kernels.random import stream_key
 from rtpf.kernels.sums import BLOCK
 
-MOST_BITS = 16
+_MOST_BITS = 14
+SEGMENT = 1 << _MOST_BITS
+SPARE = 3 * SEGMENT + BLOCK
 _ORDER_STREAM = -3
 
 
@@ -38,7 +41,8 @@ def _add_axis(
 @bare
 def arrange(
     rows: Floats,
-    n: int,
+    start: int,
+    stop: int,
     summary: Floats,
     angles: Flags,
     order: Table,
@@ -46,9 +50,25 @@ def arrange(
     seed: int,
     step: int,
 ) -> None:
-    """Fill `order`. `summary` is the cloud's; `spare` holds 2 n + BLOCK + 2**MOST_BITS."""
+    """Fill `order` from `start`, which begins a segment, to `stop`. `summary` is the cloud's."""
+    salt = np.uint32(stream_key(seed, step, _ORDER_STREAM))
+    for low in range(start, stop, SEGMENT):
+        _sort(rows, low, min(stop - low, SEGMENT), summary, angles, order[low:], spare, salt)
+
+
+@part
+def _sort(
+    rows: Floats,
+    low: int,
+    n: int,
+    summary: Floats,
+    angles: Flags,
+    order: Table,
+    spare: Table,
+    salt: np.uint32,
+) -> None:
     bits = 2
-    while bits < MOST_BITS and 2 << bits <= n:
+    while 2 << bits <= n:
         bits += 1
     axes = min(angles.size, bits - 1)
     keys, ranks, cells = spare[:n], spare[n:], spare[2 * n :]
@@ -56,10 +76,7 @@ def arrange(
     each = (bits + axes - 2) // axes
     (s8, m8), (s4, m4) = _spreading(axes, 8), _spreading(axes, 4)
     (s2, m2), (s1, m1) = _spreading(axes, 2), _spreading(axes, 1)
-    salt, surplus = (
-        np.uint32(stream_key(seed, step, _ORDER_STREAM)),
-        np.uint32(each * axes - bits + 1),
-    )
+    surplus = np.uint32(each * axes - bits + 1)
     counts[:] = 0
     for first in range(0, n, BLOCK):
         some = keys[first : first + BLOCK]
@@ -67,7 +84,7 @@ def arrange(
         for axis in range(axes):
             width, values = (
                 np.sqrt(summary[2 + axis, axis]) + 1e-300,
-                rows[axis, first:][: some.size],
+                rows[axis, low + first :][: some.size],
             )
             _add_axis(values, summary[0, axis], width, angles[axis], each, cells)
             for i in range(some.size):
@@ -80,7 +97,7 @@ def arrange(
                 )
         # A last bit by chance. Particles that kept their places would get related noise each step.
         for i in range(some.size):
-            x = np.uint32(np.uint32(first + i + salt) * np.uint32(0x9E3779B1))
+            x = np.uint32(np.uint32(low + first + i + salt) * np.uint32(0x9E3779B1))
             x = np.uint32(np.uint32(x ^ (x >> np.uint32(15))) * np.uint32(0x85EBCA6B))
             some[i] = np.uint32(some[i] >> surplus << np.uint32(1)) | (x >> np.uint32(31))
         for i in range(some.size):
@@ -91,4 +108,4 @@ def arrange(
     for cell in range(counts.size):
         counts[cell], total = total, np.uint32(total + counts[cell])
     for i in range(n):
-        order[np.uint32(counts[keys[i]] + ranks[i])] = i
+        order[np.uint32(counts[keys[i]] + ranks[i])] = low + i
