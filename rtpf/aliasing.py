@@ -8,8 +8,6 @@ each new trace is run once more, on a tape where every array is a node of its ow
 from __future__ import annotations
 
 import math
-import os
-import sys
 import traceback
 from collections.abc import Iterable
 from typing import Any
@@ -17,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from rtpf.derivatives import Differentiable
+from rtpf.functions import user_line
 from rtpf.recording import Node, Tape
 from rtpf.vector.symbols import Untraceable
 
@@ -64,14 +63,6 @@ class _WatchfulTape(Tape):
         array = super().view(node)
         array.flags.writeable = False
         return array
-
-
-def user_line(frames: traceback.StackSummary) -> str:
-    """' at model.py line 7', for the innermost of some frames that is outside the libraries."""
-    modules = (sys.modules.get(name) for name in ("rtpf", "numpy", "scipy"))
-    libraries = tuple(each.__path__[0] + os.sep for each in modules if each)
-    own = [frame for frame in frames if not frame.filename.startswith(libraries)]
-    return f" at {os.path.basename(own[-1].filename)} line {own[-1].lineno}" if own else ""
 
 
 def _shared(place: str) -> Untraceable:

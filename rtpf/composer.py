@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from rtpf.routines import Program, Routine, Sketch
 from rtpf.sensors import Reading
 from rtpf.traces import Call, Recorder, Trace
 from rtpf.vector.algebra import applied, wrap
+
+# A reading's trace, its constants and its context.
+_Read: TypeAlias = tuple[Trace, list[float], tuple[None, Any, Reading]]
 
 
 class Composer:
@@ -52,9 +55,10 @@ class Composer:
         """
         program, motion = Program(bool(varied)), self._motion
         guided = proposal and (legs[-1] if legs else varied is None)
+        read = list(map(self._read, readings))
         if varied is None:
             guide = proposal if guided is True else None
-            self._move(program, self._prior, [], self._model.trial.step, guide, readings, quiet)
+            self._move(program, self._prior, [], self._model.trial.step, guide, read, quiet)
         for leg in legs:
             if type(leg) is not Step:
                 self._nudge(program, leg, quiet)  # type: ignore[arg-type]
@@ -64,17 +68,18 @@ class Composer:
                 program.add(routine, motion.constants, (leg,))
             else:
                 guide = proposal if leg is guided else None
-                self._move(program, trace, motion.constants, leg, guide, readings, quiet)
-        for reading in () if quiet else readings:
-            trace, constants, told = self._read(reading)
-            routine = trace.routines.get(program.varied) or self._weighing(trace, reading, program)
-            program.add(routine, constants, (None, told, reading))
+                self._move(program, trace, motion.constants, leg, guide, read, quiet)
+        for trace, constants, context in () if quiet else read:
+            routine = trace.routines.get(program.varied) or self._weighing(
+                trace, context[2], program
+            )
+            program.add(routine, constants, context)
         return program
 
-    def _read(self, reading: Reading) -> tuple[Trace, list[float], Any]:
-        recorder = self._sensors[reading.sensor]
-        told = reading.sensor.told(reading)
-        return recorder.record(told), recorder.constants + reading.values + reading.stretch, told
+    def _read(self, reading: Reading) -> _Read:
+        recorder, told = self._sensors[reading.sensor], reading.sensor.told(reading)
+        trace = recorder.record(told)
+        return trace, recorder.constants + reading.values + reading.stretch, (None, told, reading)
 
     def _seen(self, sketch: Sketch, trace: Trace, reading: Reading) -> Seen:
         call, count = Call(trace, sketch.constants(trace.constants), 1), len(reading.values)
@@ -94,14 +99,14 @@ class Composer:
         constants: list[float],
         step: Step,
         proposal: Proposal | None,
-        readings: tuple[Reading, ...],
+        read: list[_Read],
         quiet: bool,
     ) -> None:
         key: Any = (program.varied, None, quiet) if quiet else program.varied
         context: tuple[Any, ...] = (step,)
         if proposal:
-            sensor, more, told = self._read(readings[0])
-            key, context = (program.varied, sensor, quiet), (step, told, readings[0])
+            sensor, more, (_, told, reading) = read[0]
+            key, context = (program.varied, sensor, quiet), (step, told, reading)
             constants = constants + more
         if key not in trace.routines:
             mover = self._mover
@@ -111,7 +116,7 @@ class Composer:
                 call = Call(trace, sketch.constants(trace.constants), 0)
                 if proposal:
                     act = proposal.foresee if quiet else proposal.move
-                    act(sketch, stage, call, self._seen(sketch, sensor, readings[0]))
+                    act(sketch, stage, call, self._seen(sketch, sensor, reading))
                 else:
                     mover.move(sketch, stage, call, None)
 

@@ -2,10 +2,11 @@
 
 import copy
 import keyword
+import os
+import sys
 import traceback
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -109,12 +110,17 @@ class UserFunction:
                 raise ModelError(f"{self.label} returns {row[~np.isfinite(row)][0]} for {name!r}")
 
 
+def user_line(frames: Iterable[traceback.FrameSummary]) -> str:
+    """' at model.py line 7', for the innermost of some frames that is outside the libraries."""
+    modules = (sys.modules.get(name) for name in ("rtpf", "numpy", "scipy"))
+    libraries = ("<frozen", *(each.__path__[0] + os.sep for each in modules if each))
+    own = [frame for frame in frames if not frame.filename.startswith(libraries)]
+    return f" at {os.path.basename(own[-1].filename)} line {own[-1].lineno}" if own else ""
+
+
 def explain(error: Exception) -> str:
     """' at model.py line 7: KeyError: ...', for the innermost line outside the libraries."""
-    frames = traceback.extract_tb(error.__traceback__)
-    library = (str(Path(__file__).parent), str(Path(np.__file__).parent), "<frozen")
-    own = [frame for frame in frames[1:] if not frame.filename.startswith(library)]
-    place = f" at {Path(own[-1].filename).name} line {own[-1].lineno}" if own else ""
+    place = user_line(traceback.extract_tb(error.__traceback__)[1:])
     if isinstance(error, AttributeError) and hasattr(error.obj, "_fields"):
         known = list(error.obj._fields)
         return f"{place}: no {error.name!r} among the declared {type(error.obj).__name__} {known}"

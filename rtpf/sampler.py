@@ -59,7 +59,7 @@ class Sampler:
         Unless told to, resample only uneven weights.
         """
         start, origin, spans = cloud.n, cloud.origin, cloud.spans
-        if start >= promised or not start:
+        if not spans or start + size > sum(spans[-1]):
             spans.append((start, max(size, promised - start)))
         program = cloud.program or self._plan(cloud, resample)
         if self.linear and origin:
@@ -135,13 +135,15 @@ class Sampler:
         """Start with so many particles of `earlier`, which lacks only the cloud's last reading."""
         last = self.composer.program(earlier.varied, (), cloud.readings[-1:])
         assert earlier.program
-        cloud.how, cloud.source, cloud.program = (
-            earlier.how,
-            earlier.source,
-            earlier.program.followed_by(last),
-        )
+        cloud.how, cloud.source, cloud.program = earlier.how, earlier.source, earlier.program
+        if len(cloud.readings) > len(earlier.readings):  # else there are too many to draw more
+            cloud.program = earlier.program.followed_by(last)
         cloud.spans, cloud.shared[0] = list(earlier.spans), earlier.shared[1]
-        how, source = _LOAD | SUM | LINEAGE * cloud.lineage, earlier.as_source(earlier.order)
+        # Evenly spaced ones would share the leading bits of their Sobol points.
+        how, source = (
+            WALK * (size < earlier.n) | _LOAD | SUM | LINEAGE * cloud.lineage,
+            earlier.as_source(earlier.order),
+        )
         self.workspace.run(last, how, source, cloud, 0, size, (0, size), self.seed)
         if cloud.lineage:
             cloud.parents[:size] = earlier.parents[cloud.parents[:size]]

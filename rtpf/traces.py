@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from rtpf.aliasing import check_aliasing, user_line
+from rtpf.aliasing import check_aliasing
 from rtpf.arrays import Floats
 from rtpf.derivatives import Differentiable
 from rtpf.errors import ModelError
-from rtpf.functions import explain
+from rtpf.functions import explain, user_line
 from rtpf.recording import Fixed, Node, Table, Tape
 from rtpf.tracing import Traced, untraced
 from rtpf.vector.algebra import Matrix, Vector

@@ -25,6 +25,7 @@ MOST_READINGS = 64  # at one instant; further ones only reweight the particles t
 # That is accepted for its speed under a rule that needs at least this many particles.
 # Quasi-random chunks have no such bias.
 _MANY = 500
+_LARGEST_CHUNK = 1 << 20  # so that a caller gets its turn
 
 
 class Update:
@@ -114,27 +115,38 @@ class Update:
 
     def complete(self) -> Estimate:
         """Draw every chunk, and finish."""
-        if self._deadline is None and not self.stop and not self._earlier:
-            # Then the chunks up to here are one sample, and their sizes change nothing.
-            self._promised = min(self._engine.rule.least, self._ceiling)
+        self.promise()
         while self.draw():
             pass
         return self.finish()
 
-    def draw(self, most: int | None = None) -> bool:
-        """Draw one chunk, of at `most` so many new particles. Returns whether it wants another."""
+    def promise(self) -> None:
+        """Undertake to draw until `draw` returns False, and to take no estimate before.
+
+        The particles that the rule is sure to need are then one sample, however they are chunked.
+        """
+        if self._deadline is None and not (self.stop or self._earlier or self.cloud.n):
+            self._promised = min(self._engine.rule.least, self._ceiling)
+
+    def draw(self) -> bool:
+        """Draw one chunk. Returns whether the update wants another."""
         if self.stop:
             return False
+        try:
+            return self._draw()
+        except BaseException:
+            self._ticket = -1  # half a chunk is no sample
+            raise
+
+    def _draw(self) -> bool:
         engine, cloud, earlier = self._engine, self.cloud, self._earlier
         if engine.ticket != self._ticket:
             raise RuntimeError(_OVER)
         start = cloud.n
         reused = None if start else earlier
         size = (reused.n if reused else self._goal) - start
-        if most and size > most and not reused:
-            if not start and self._deadline is None:  # the pieces make one sample
-                self._promised = size
-            size = most
+        if size > _LARGEST_CHUNK and not reused:
+            size = _LARGEST_CHUNK
         if start < self._promised < start + size:
             size = self._promised - start
         if self._deadline is not None:
@@ -290,4 +302,4 @@ class Update:
         )
 
 
-_OVER = "this update is over: it was finished, or another was begun"
+_OVER = "this update is over: it was finished, it failed, or another was begun"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import struct
 import time
 from collections.abc import Callable
@@ -74,7 +75,7 @@ class Workspace:
     def __init__(self, states: int, threads: int = 1) -> None:
         self.most = 12288 if states <= 2 else 6144 if states <= 6 else 4096
         self._states, self.threads, self._sobol = states, threads, sobol_numbers()
-        self._pool = ThreadPoolExecutor(threads - 1, "rtpf") if threads > 1 else None
+        self._pools: dict[int, ThreadPoolExecutor] = {}
         self._grow(256, 1024, 1 + 2 * states)
 
     def _grow(self, numbers: int, derived: int, rows: int) -> None:
@@ -85,9 +86,16 @@ class Workspace:
         self.tools, self.scratch = self._tools[0], aligned_rows(0, 0)
         self._views: dict[Any, tuple[list[Floats], ...]] = {}
 
+    @property
+    def _pool(self) -> ThreadPoolExecutor:
+        """By process, as threads do not survive a fork."""
+        if (process := os.getpid()) not in self._pools:
+            self._pools[process] = ThreadPoolExecutor(self.threads - 1, "rtpf")
+        return self._pools[process]
+
     def warm_up(self, cloud: Cloud) -> None:
         """Start the threads. It spoils the cloud."""
-        if self._pool:
+        if self.threads > 1:
             list(self._pool.map(time.sleep, [0.001] * (self.threads - 1)))
             sums.merge_blocks(cloud.sums, cloud.sums[:0], cloud.features, 1)
 
@@ -117,7 +125,7 @@ class Workspace:
         fixed = (*source, *cloud.target, *span, shift, seed, cloud.key, legs, self._sobol)
         if program.gaps:
             verdict = self._in_pieces(program, how, cloud, start, stop, fixed)
-        elif self._pool and stop - start >= 2 * _WORTH_A_THREAD and how & SUM:
+        elif self.threads > 1 and stop - start >= 2 * _WORTH_A_THREAD and how & SUM:
             verdict = self._on_threads(end, how, cloud, start, stop, fixed)
         else:
             room, totals = self._scratches[0], cloud.sums
@@ -162,7 +170,7 @@ class Workspace:
     ) -> None:
         """Have `work(thread, low, high)` cover a range, in whole units from its start."""
         threads = min(self.threads, (stop - start) // _WORTH_A_THREAD)
-        if not self._pool or threads < 2:
+        if threads < 2:
             return work(0, start, stop)
         cuts = [start + round((stop - start) * i / threads / unit) * unit for i in range(threads)]
         own, *others = enumerate(pairwise([*cuts, stop]))

@@ -1,4 +1,5 @@
 import math
+import multiprocessing
 import subprocess
 import sys
 
@@ -281,3 +282,57 @@ for topic, fields in messages:
         filtering.take_whole(topic, fields), filtering.pf.innovation(), filtering.pf.prepare()
 assert loaded() == before, loaded() - before
 """
+
+
+def test_a_second_reading_that_the_deadline_cuts_short_takes_a_fair_share_of_the_particles():
+    clock = Ticks()
+    pf = ParticleFilter(costly(clock), Fixed(16384), seed=1, clock=clock, fuse=False)
+    pf.update("s", y=0, y_std=10, t=0, deadline=1)
+    before = pf.snapshot()
+    for deadline in np.linspace(1e-4, 1e-3, 60):
+        pf.restore(before)
+        estimate = pf.update("s", y=0, y_std=10, t=0, deadline=deadline)
+        assert estimate.n < 16384
+        assert abs(estimate.mean[0]) < 5 / estimate.n**0.5
+        assert estimate.std["x"] == pytest.approx(0.99, abs=4 / estimate.n**0.5)
+
+
+def test_an_update_that_failed_cannot_be_finished():
+    def sense(x, step):
+        return {"y": x.x * (np.nan if step.t == 1 else 1.0)}
+
+    sensors = {"s": rtpf.Sensor(sense, {"y": Gaussian(0, 1)})}
+    pf = ParticleFilter(rtpf.Model(walk().state, walk().motion, sensors), seed=1)
+    update = pf.begin("s", y=0, t=1)
+    with pytest.raises(rtpf.ModelError):
+        update.draw()
+    with pytest.raises(RuntimeError, match="over"):
+        update.finish()
+    assert pf.update("s", y=2, t=2).state["x"] == pytest.approx(1, abs=0.05)
+
+
+def test_an_update_that_was_begun_by_chunks_can_be_completed():
+    pf = ParticleFilter(walk(), Fixed(50_000), seed=1, n_delta=1000)
+    pf.update("s", y=0, y_std=1e6, t=0)
+    update = pf.begin("s", y=0, y_std=1e6, t=1)
+    update.draw()
+    assert update.complete().std["x"] == pytest.approx(1.01**0.5, rel=0.01)
+
+
+def test_any_number_of_readings_at_one_instant_take_the_same_memory():
+    pf, lengths = ParticleFilter(walk(), Fixed(100), seed=1), []
+    for _ in range(200):
+        (update := pf.begin("s", y=0, y_std=100, t=0)).complete()
+        lengths.append(len(update.cloud.program.numbers))
+    assert lengths[100] == lengths[-1]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_threads_go_on_in_a_forked_process():
+    pf = ParticleFilter(walk(), Fixed(60_000), seed=1, threads=2)
+    pf.update("s", y=0, t=0)
+    child = multiprocessing.get_context("fork").Process(target=lambda: pf.update("s", y=0, t=1))
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0

@@ -71,12 +71,15 @@ def test_a_stall_spoils_no_later_step():
 
 
 def test_a_first_chunk_drawn_in_pieces_is_the_same_sample():
-    whole, pieces = (ParticleFilter(walk(), Fixed(5000), seed=1) for _ in range(2))
+    whole, pieces = (
+        ParticleFilter(walk(), Fixed(5000), seed=1, n_min=2000, n_delta=n) for n in (None, 2000)
+    )
     (sensor,) = whole.model.sensors
     fields = dict.fromkeys(whole.model.sensors[sensor].channels, 0.3)
     for t in range(3):
         update, sizes = pieces.begin(sensor, fields, t=t), [0]
-        while update.draw(2000):
+        update.promise()
+        while update.draw():
             sizes.append(update.n)
         assert sizes == [0, 2000, 4000]
         assert update.finish().state == whole.update(sensor, fields, t=t).state

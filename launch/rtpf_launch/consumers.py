@@ -44,7 +44,7 @@ def run_consumer(
         if kind == "filter":
             model, table = assembly.build_model(rig), rig.filter
             filtering = assembly.build_filtering(rig, model, table.deadline)
-            node = FilterNode(filtering, publisher, feed, table.lag, table.horizon, table.threads)
+            node = FilterNode(filtering, publisher, feed, table.lag, table.horizon)
         else:
             calibrating = assembly.build_calibrating(rig, assembly.model_if_any(rig))
             file = assembly.open_state(rig, calibrating)

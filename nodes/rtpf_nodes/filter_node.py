@@ -12,7 +12,6 @@ from rtpf_nodes.transport import Publisher
 from rtpf_nodes.wire import Fields
 
 _PUBLISHING = 8e-6  # s of a deadline that are kept back for turning an estimate into a message
-_PIECE = 65_536  # particles for each thread, between chances for heartbeats and signals
 
 
 class FilterNode(Consumer):
@@ -23,11 +22,9 @@ class FilterNode(Consumer):
         feed: Feed,
         lag: int,
         horizon: float | None,
-        threads: int,
     ) -> None:
         super().__init__("filter", publisher, filtering.tally, feed)
         self.filtering, self._lag, self._horizon = filtering, lag, horizon
-        self._piece = _PIECE * threads
         filtering.pf.warm_up()
 
     def topics(self) -> Iterable[str]:
@@ -46,7 +43,8 @@ class FilterNode(Consumer):
         try:
             work = filtering.begin(topic, fields, arrived - _PUBLISHING)
             if isinstance(work, Update):
-                while work.draw(self._piece):
+                work.promise()
+                while work.draw():
                     if time.perf_counter() > arrived + TURN:
                         await self.turns.take()
                 work = work.finish()

@@ -6,17 +6,7 @@ import numpy as np
 
 from rtpf.arrays import Flags, Floats
 from rtpf.kernels.compiler import kernel
-from rtpf.kernels.matrices import capped, root, whitener
-
-
-@kernel
-def _inner(left: Floats, right: Floats, times: float, out: Floats) -> Floats:
-    """out += times * left' right."""
-    for row in range(len(out)):
-        for column in range(len(out)):
-            for each in range(len(out)):
-                out[row, column] += times * left[each, row] * right[each, column]
-    return out
+from rtpf.kernels.matrices import capped, product, root, transposed, whitener
 
 
 @kernel
@@ -53,15 +43,10 @@ def exceeds(cov: Floats, other: Floats) -> bool:
 
 
 @kernel
-def _whitened(white: Floats, cov: Floats) -> Floats:
-    return _inner(white.T.copy(), cov, 1.0, np.zeros(cov.shape))
-
-
-@kernel
-def _add_unsupplied(cov: Floats, noise: Floats, out: Floats) -> Floats:
-    """Add all of `cov` where the noise is much smaller, and little where it is larger."""
-    part = _whitened(whitener(_scaled(cov, 1.0, noise, 1.0)), cov)
-    return _inner(part, part, 1.0, out)
+def _unsupplied(cov: Floats, noise: Floats) -> Floats:
+    """All of `cov` where the noise is much smaller, and little where it is larger."""
+    part = product(whitener(_scaled(cov, 1.0, noise, 1.0)), cov)
+    return product(transposed(part), part)
 
 
 @kernel
@@ -80,7 +65,9 @@ def pull_and_spread(
     for row in range(len(cov)):
         room[row] = math.sqrt(max(prior_std[row] ** 2 - cov[row, row], 0.0))
         room[row] *= share if free[row] else 1.0
-    spread, white = _add_unsupplied(kernel, supplied, np.zeros(cov.shape)), whitener(cov)
-    part = _whitened(white, spread)
-    _add_unsupplied(capped(_scaled(cov, blunder, cov, 0.0), room), supplied, spread)
-    return _inner(part, white, -0.5, np.zeros(cov.shape)), root(_inner(part, part, -0.25, spread))
+    spread, white = _unsupplied(kernel, supplied), whitener(cov)
+    owed = _unsupplied(capped(_scaled(cov, blunder, cov, 0.0), room), supplied)
+    part = product(white, spread)
+    pull, pulled = product(transposed(part), white), product(transposed(part), part)
+    spread = _scaled(_scaled(spread, 1.0, owed, 1.0), 1.0, pulled, -0.25)
+    return _scaled(pull, -0.5, pull, 0.0), root(spread)

@@ -10,27 +10,7 @@ import numpy as np
 
 from rtpf.arrays import Flags, Floats, Indices
 from rtpf.kernels.compiler import kernel, wrap
-from rtpf.kernels.matrices import root, whitener
-
-
-@kernel
-def _product(left: Floats, right: Floats) -> Floats:
-    """With as many columns of `left` as `right` has rows. Numba's own would import SciPy."""
-    out = np.zeros((len(left), right.shape[1]))
-    for i in range(len(left)):
-        for k in range(len(right)):
-            for j in range(right.shape[1]):
-                out[i, j] += left[i, k] * right[k, j]
-    return out
-
-
-@kernel
-def _transposed(matrix: Floats) -> Floats:
-    out = np.empty((matrix.shape[1], len(matrix)))
-    for i in range(len(out)):
-        for j in range(len(matrix)):
-            out[i, j] = matrix[j, i]
-    return out
+from rtpf.kernels.matrices import product, root, transposed, whitener
 
 
 @kernel
@@ -51,7 +31,7 @@ def carried(jacobian: Floats, cov: Floats, start: int, out: Floats) -> Floats:
 
 @kernel
 def _chained(jacobian: Floats, slope: Floats, start: int, first: int) -> Floats:
-    total = _product(jacobian, slope)
+    total = product(jacobian, slope)
     for i in range(len(total)):
         for j in range(jacobian.shape[1] - start):
             total[i, first + j] += jacobian[i, start + j]
@@ -94,8 +74,8 @@ def fused(
 ) -> tuple[Floats, Floats]:
     """The covariance, in Joseph's form, and the slope after a reading."""
     size, white = len(cov), whitener(carried(by_state, cov, 0, noise_cov.copy()))
-    gain = _product(_transposed(_product(white, _product(by_state, cov))), white)
-    kept, after = _product(gain, by_state), _product(gain, by_parameters)
+    gain = product(transposed(product(white, product(by_state, cov))), white)
+    kept, after = product(gain, by_state), product(gain, by_parameters)
     for i in range(size):
         for j in range(size):
             kept[i, j] = (i == j) - kept[i, j]
@@ -154,8 +134,8 @@ def scored(
     leaves, and the reading's information in units of the prior's.
     """
     size = len(slopes)
-    unknown, total = _product(slopes, fit_root), cov.copy()
-    variances, scores = _product(unknown, _transposed(unknown)), np.zeros(size)
+    unknown, total = product(slopes, fit_root), cov.copy()
+    variances, scores = product(unknown, transposed(unknown)), np.zeros(size)
     for i in range(size):
         for j in range(size):
             total[i, j] += variances[i, j]
@@ -164,8 +144,8 @@ def scored(
         left[i] = variances[i, i]
         for j in range(size):
             scores[i] += white[i, j] * gap[j]
-    rows = _product(whitener(cov), _product(slopes, prior_root))
-    return definite(cov, 0.0), scores, left, _product(_transposed(rows), rows)
+    rows = product(whitener(cov), product(slopes, prior_root))
+    return definite(cov, 0.0), scores, left, product(transposed(rows), rows)
 
 
 def load() -> None:

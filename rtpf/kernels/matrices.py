@@ -9,6 +9,26 @@ from rtpf.kernels.compiler import kernel, wrap
 
 
 @kernel
+def product(left: Floats, right: Floats) -> Floats:
+    """With as many columns of `left` as `right` has rows. Numba's own would import SciPy."""
+    out = np.zeros((len(left), right.shape[1]))
+    for i in range(len(left)):
+        for k in range(len(right)):
+            for j in range(right.shape[1]):
+                out[i, j] += left[i, k] * right[k, j]
+    return out
+
+
+@kernel
+def transposed(matrix: Floats) -> Floats:
+    out = np.empty((matrix.shape[1], len(matrix)))
+    for i in range(len(out)):
+        for j in range(len(matrix)):
+            out[i, j] = matrix[j, i]
+    return out
+
+
+@kernel
 def scatter(values: Floats, angles: Flags) -> Floats:
     """The covariance of a few columns that lie close together."""
     size, count = values.shape

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from rtpf.update import Update
 
 _POINTS = 128  # in the kernel density estimate
-_SHARES = (np.arange(_POINTS) + 0.5) / _POINTS
+# One in each equal part, but unevenly, as every second quasi-random point lies in the same half.
+_SHARES = (np.arange(_POINTS) + (0.5 + np.arange(_POINTS) * 0.6180339887) % 1) / _POINTS
 
 
 class Entropy(Rule):
