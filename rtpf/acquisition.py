@@ -38,7 +38,7 @@ from rtpf.vector.algebra import Matrix, dot, triangularise
 
 _CURVED = 0.25  # of the noise's deviation: the error of linearising that can be ignored
 _TURNED = 0.3  # rad; an angle that is less certain will bend the motion
-_CALM = 3  # readings in a row after which the cloud must have been narrow
+_CALM = 10  # readings in a row with a narrow cloud, as their context, such as a beacon, varies
 _FEIGNED = 2.0  # at 0, the intervals of a weakly observed bias held in 89% of runs, not 96%
 _BREADTH = 4.0  # of the jitter, if parameters are sampled; at 2, such a bias held in 79% of runs
 _POINTS = 512
