@@ -17,7 +17,7 @@ from link import Link, filter_node, readings
 from rtpf import KLD, EffectiveSize, Model, ParticleFilter
 from rtpf.models import growth, radar
 
-STEPS = {0.00025: 10_000, 0.0005: 10_000, 0.001: 5000, 0.005: 2000, 0.02: 1000}
+STEPS = {0.00025: 6000, 0.0005: 4000, 0.001: 3000, 0.005: 1000, 0.02: 300}
 MODELS = {"growth": growth.model, "radar": radar.model}
 N_MAX, USED, TURN = 4_000_000, 0.85, 0.02
 Way = Callable[[str, dict[str, Any]], tuple[float, int]]  # seconds taken, and particles

@@ -69,27 +69,16 @@ class Regulariser:
         return self._look(cloud, wear, coming)
 
     def _look(self, cloud: Cloud, wear: Wear, coming: tuple[Step, ...]) -> tuple[Wear, Legs]:
-        summary = cloud.summary(kalman=0.0)
-        mean, cov, size, widest = summary[0], summary[2:], summary.shape[1], self._widest
-        bandwidth = (4 / ((size + 2) * cloud.ess)) ** (2 / (size + 4))  # Silverman 1986
-        # That would blur separate modes however many particles there are. Where resolutions let
-        # the cloud's volume be counted, the kernel only fills the gaps between the survivors.
-        if axes := len(self._cells.grid):
-            cells = self._cells.count(cloud.particles, 0, cloud.n)
-            widest = widest * (cells / cloud.ess) ** (1 / axes)
-        if cloud.ess < DEGENERATE:  # its covariance is then a guess, which must not feed on itself
-            widest = np.minimum(widest, self._prior_width)
-        wanted, share = jitter.wanted(cov, min(bandwidth, 1.0), widest, self._unresolved)
-
-        span, noise, stale = (
-            max(wear.steps * _WORN / wear.copied, 1.0) * _GRACE,
-            wear.noise,
-            wear.stale,
-        )
+        summary, noise, stale = cloud.summary(kalman=0.0), wear.noise, wear.stale
+        mean, cov = summary[0], summary[2:]
+        wanted, share = self._kernel(cloud, cov, cloud.n)
+        span = max(wear.steps * _WORN / wear.copied, 1.0) * _GRACE
         if noise is None or cloud.serial >= stale:
             noise = self._motion_noise(cloud, mean, coming, wanted / span)
             stale = cloud.serial + min(cloud.serial, _LONGEST_REST)
         supplied = noise * span + cloud.summary(sampled=0.0)[2:] if cloud.linear else noise * span
+        if len(self._cells.grid) and not jitter.exceeds(supplied, wanted):  # counting takes long
+            wanted, share = self._kernel(cloud, cov, self._cells.count(cloud.particles, 0, cloud.n))
         if jitter.exceeds(supplied, wanted):
             return Wear(0.0, 0, min(8 * wear.rest, _LONGEST_REST), noise, stale), ()
         # Sampling has moved the mean by about this much, and no noise will come to cover that up.
@@ -98,6 +87,16 @@ class Regulariser:
             cov, wanted, supplied, blunder, self._model.prior.std, self._unresolved, share
         )
         return Wear(0.0, 0, 1, noise, stale), (Jitter(mean, *matrices),)
+
+    def _kernel(self, cloud: Cloud, cov: Floats, cells: int) -> tuple[Floats, float]:
+        """For a cloud that fills so many cells of the states' resolutions."""
+        bandwidth = (4 / ((len(cov) + 2) * cloud.ess)) ** (2 / (len(cov) + 4))  # Silverman 1986
+        # That would blur separate modes however many particles there are. Where the cloud's volume
+        # can be counted, the kernel only fills the gaps between the survivors.
+        widest = self._widest * (cells / cloud.ess) ** (1 / max(len(self._cells.grid), 1))
+        if cloud.ess < DEGENERATE:  # its covariance is then a guess, which must not feed on itself
+            widest = np.minimum(widest, self._prior_width)
+        return jitter.wanted(cov, min(bandwidth, 1.0), widest, self._unresolved)
 
     def _motion_noise(
         self, cloud: Cloud, state: Floats, coming: tuple[Step, ...], enough: Floats
