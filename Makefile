@@ -22,6 +22,8 @@ bench: $(READY)
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/quasi.py
 	$(BIN)/python benchmarks/deadlines.py
+	$(BIN)/python benchmarks/latency.py
+	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/stream.py
 	$(BIN)/python benchmarks/recursion.py
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 GRANULE = 64  # chunk sizes that the filter chooses are multiples of this
 _SMALLEST = 32
-KEPT_SHARE, KEPT_SECONDS = 0.13, 6e-6  # left over for bad luck and publishing, and for summarising
+KEPT_SHARE, KEPT_SECONDS = 0.12, 6e-6  # left over for bad luck and publishing, and for summarising
 _PROBE = 1 / 16  # of the time left, for a first chunk: costs may have jumped since the last step
 _REACH = 8  # times the largest recent chunk, beyond which a cost may be that many times too low
 _WORTHWHILE = 10  # times its fixed cost, which a first chunk may take all the same
