@@ -7,6 +7,7 @@ from scipy.signal import lfilter
 import rtpf
 from linear import Kalman, walk
 from rtpf import Calibration, Calibrator, Gaussian, ParticleFilter, Refused
+from rtpf.innovation import Innovation
 from rtpf.noise import Noise
 
 
@@ -214,3 +215,12 @@ def test_correlated_priors_such_as_a_saved_calibrations_are_kept():
     exact = Kalman([0, 0], [[1, 1.8], [1.8, 4]])
     exact.update(0.5, np.array([[1, 0]]), 0.09 / 2)
     np.testing.assert_allclose([fitted.mean, *fitted.cov], [exact.mean, *exact.cov], rtol=1e-6)
+
+
+def test_a_lost_filter_cannot_lead_the_fit_far_beyond_its_prior():
+    calibrator, one, values = Calibrator(biased()), np.ones((1, 1)), []
+    for t in range(2000):  # residuals that no bias removes, as the state has absorbed it
+        used = calibrator.calibrations["s"].mean
+        innovation = Innovation(t, "s", ("y",), one[0], 0.25 * one, 0.0, True, t, used, 0.2 * one)
+        values.append(calibrator.against_filter(innovation)["s"].value["bias"])
+    assert 4 < max(values) <= 5

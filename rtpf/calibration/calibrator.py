@@ -131,9 +131,15 @@ class Calibrator:
             reach = self._gate * np.sqrt(np.abs(cov.diagonal()))
             self._admit(innovation.sensor, innovation.t, gap, slopes, cov, reach)
             self._fit.update(observed, slopes, cov)
+            if self._surprises[innovation.sensor].excess > 1 and self._beyond_the_prior():
+                self._start_afresh()  # such values explain a lost filter, not a sensor
         elif not news:
             raise Refused("held", "the filter's cloud has not narrowed to one mode")
         return self._publish(max(self.version, innovation.version))
+
+    def _beyond_the_prior(self) -> bool:
+        layout = self._layout
+        return bool(np.any(np.abs(self._fit.mean - layout.mean) > self._gate * layout.std))
 
     def _adopt(self, sampled: Sampled) -> bool:
         """Follow the filter's particles, as one reading that leads from the prior to them."""
