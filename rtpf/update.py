@@ -25,7 +25,7 @@ MOST_READINGS = 64  # at one instant; further ones only reweight the particles t
 # That is accepted for its speed under a rule that needs at least this many particles.
 # Quasi-random chunks have no such bias.
 _MANY = 500
-_LARGEST_CHUNK = 1 << 20  # so that a caller gets its turn
+_LARGEST_CHUNK = 1 << 17  # so that a node gets turns for heartbeats and signals
 
 
 class Update:
