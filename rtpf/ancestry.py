@@ -28,7 +28,7 @@ class Ancestry:
 
     def resampled(self, cloud: Cloud, seed: int) -> Source:
         if not cloud.tabulated:
-            order = self._order(cloud, seed) if self._quasi else _AS_THEY_ARE
+            order = self._order(cloud, seed)
             tools, logs = self._workspace.tools, cloud.log_weights
             resampling.tabulate(
                 logs, order, cloud.n, cloud.sums, cloud.table, tools, seed, cloud.serial
