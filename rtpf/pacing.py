@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 GRANULE = 64  # chunk sizes that the filter chooses are multiples of this
 _SMALLEST = 32
@@ -108,3 +108,16 @@ class Pacer:
     def done(self) -> None:
         """The chunk from `fit` has been drawn."""
         self._cost.learn(self._work, self.clock() - self._began, self._first)
+
+
+class Script:
+    """Stands in for a `Pacer`, with the sizes that one has chosen before."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        self._sizes = iter(sizes)
+
+    def fit(self, size: int, stages: int, drawn: int, only: bool = False) -> int:
+        return min(max(next(self._sizes, 0), 0 if drawn else 1), size)
+
+    def done(self) -> None:
+        pass

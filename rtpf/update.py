@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from rtpf.arrays import Floats
 from rtpf.belief import Belief
@@ -15,7 +16,7 @@ from rtpf.functions import Step, explain
 from rtpf.gate import health, streaks_after
 from rtpf.innovation import Innovation, innovation_of
 from rtpf.legs import Legs
-from rtpf.pacing import GRANULE
+from rtpf.pacing import GRANULE, Pacer, Script
 from rtpf.sampler import Sampler
 from rtpf.sensors import BaseSensor, Reading
 from rtpf.timeline import Timeline
@@ -33,7 +34,7 @@ class Update:
 
     The filter itself changes only in `finish`, so an update that fails or is dropped costs
     nothing but its message. A rule may read `n`, `ess`, `cloud` and `checked`, which is the
-    value of `n` when it was last asked.
+    value of `n` when it was last asked. `chunks` has the sizes that a deadline has allowed.
     """
 
     def __init__(
@@ -48,7 +49,8 @@ class Update:
         self._deadline: float | None = None
         self.checked, self._needed, self._sensor = 0, math.inf, ""
         self._far_out = self._fused = False
-        self._promised = 0
+        self._promised = self._chunk_start = self._chunk_end = 0
+        self.chunks: list[int] = []
         self._asked = 0, -math.inf  # n and the log-likelihood when the rule could last stop
 
     def read(self, name: str, sensor: BaseSensor, fields: Fields, deadline: float | None) -> None:
@@ -80,6 +82,7 @@ class Update:
         if engine.lag:
             engine.remember(self.cloud, now.t)
         if deadline is not None:
+            self._pacer: Pacer | Script = engine.pacer
             engine.pacer.begin(self._arrived, deadline, name)
             if earlier is None and self._origin:
                 self._prepare(self._origin)
@@ -92,6 +95,10 @@ class Update:
             engine.sampler.prepare(origin)
             seconds = engine.clock() - began
         engine.pacer.prepared(origin.n, seconds)
+
+    def repeat(self, chunks: Sequence[int]) -> None:
+        """Have the deadline allow just what it allowed an earlier run, whatever the clock says."""
+        self._pacer = Script(chunks)
 
     @property
     def n(self) -> int:
@@ -128,40 +135,47 @@ class Update:
         if self._deadline is None and not (self.stop or self._earlier or self.cloud.n):
             self._promised = min(self._engine.rule.least, self._ceiling)
 
-    def draw(self) -> bool:
-        """Draw one chunk. Returns whether the update wants another."""
+    def draw(self, most: int = _LARGEST_CHUNK) -> bool:
+        """Draw one chunk, or the next `most` particles of it, which changes no result.
+
+        Returns whether the update wants more.
+        """
         if self.stop:
             return False
         try:
-            return self._draw()
+            if self._engine.ticket != self._ticket:
+                raise RuntimeError(_OVER)
+            if self.cloud.n == self._chunk_end:
+                self._begin_chunk()
+            if size := min(self._chunk_end - self.cloud.n, most):
+                promised = max(self._promised, self._chunk_end)
+                self._engine.sampler.draw_into(self.cloud, size, promised)
+            if self.cloud.n == self._chunk_end > self._chunk_start:
+                self._end_chunk()
         except BaseException:
             self._ticket = -1  # half a chunk is no sample
             raise
+        return self.stop is None
 
-    def _draw(self) -> bool:
-        engine, cloud, earlier = self._engine, self.cloud, self._earlier
-        if engine.ticket != self._ticket:
-            raise RuntimeError(_OVER)
-        start = cloud.n
-        reused = None if start else earlier
-        size = (reused.n if reused else self._goal) - start
-        if size > _LARGEST_CHUNK and not reused:
-            size = _LARGEST_CHUNK
+    def _begin_chunk(self) -> None:
+        cloud = self.cloud
+        self._chunk_start = start = cloud.n
+        reused = None if start else self._earlier
+        size = reused.n if reused else min(self._goal - start, _LARGEST_CHUNK)
         if start < self._promised < start + size:
             size = self._promised - start
         if self._deadline is not None:
             stages = 1 if reused else len(cloud.legs) + len(cloud.readings)
-            size = engine.pacer.fit(size, stages, start, bool(reused))
-            if not size:
+            self.chunks.append(size := self._pacer.fit(size, stages, start, bool(reused)))
+            # A second helping of reused particles would be copies.
+            if not size or (reused and size < reused.n):
                 self.stop = "deadline"
-                return False
+        self._chunk_end = start + size
+        if reused:
+            self._engine.sampler.reweigh_into(cloud, reused, size)
 
-        if not reused:
-            engine.sampler.draw_into(cloud, size, self._promised)
-        else:
-            engine.sampler.reweigh_into(cloud, reused, size)
-            if size < reused.n:  # a second helping of the same particles would be copies
-                self.stop = "deadline"
+    def _end_chunk(self) -> None:
+        engine, cloud, earlier = self._engine, self.cloud, self._earlier
         self._log_likelihood = cloud.log_mean - (earlier.log_mean if earlier else 0.0)
         if cloud.n >= self._goal:
             self._ask_rule()
@@ -169,11 +183,10 @@ class Update:
             self._consult()  # as we go, or it would all be left for when time has run out
 
         if self._deadline is not None:
-            engine.pacer.done()
+            self._pacer.done()
         # Tested now rather than at the end, when the deadline leaves no time for it.
-        if not start and self._log_likelihood < engine.gate.doubt[self._sensor]:
+        if not self._chunk_start and self._log_likelihood < engine.gate.doubt[self._sensor]:
             self._far_out = engine.gate.far_out(cloud.readings[-1], self._origin, self._legs)
-        return self.stop is None
 
     def _consult(self) -> float:
         try:
@@ -239,7 +252,7 @@ class Update:
         parameters, streaks = self._parameters, engine.belief.streaks
         rejected, log_likelihood = "empty" if self._sensor else None, 0.0
         if reading:
-            if not cloud.n:
+            if not cloud.n or cloud.n < self._chunk_end:
                 self.draw()
             rejected, log_likelihood = None if cloud.ess else "impossible", self._log_likelihood
             if self._far_out and log_likelihood < engine.gate.doubt[self._sensor]:
