@@ -36,8 +36,8 @@ def run_consumer(
 
         from rtpf_launch import assembly
         from rtpf_nodes.calibrator.node import CalibratorNode
+        from rtpf_nodes.consumer import Feed
         from rtpf_nodes.filter_node import FilterNode
-        from rtpf_nodes.node import Feed
 
         feed = Feed(sockets.subscriber(), sources, follows)
         node: FilterNode | CalibratorNode

@@ -18,6 +18,21 @@ Changes = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the rig.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON summary on standard output.")]
+Log = Annotated[Path, Argument(metavar="LOG", help="A measurement log in JSON Lines.")]
+Output = Annotated[Path | None, Option("--output", "-o", help="Write the estimates as CSV.")]
+Duration = Annotated[float | None, Option(help="Seconds to simulate, or to listen.")]
+Speed = Annotated[float | None, Option(min=0, help="Times real time; 0 is as fast as possible.")]
+Subscribe = Annotated[list[str] | None, Option(metavar="EP", help="May be repeated.")]
+Publish = Annotated[str | None, Option(metavar="EP", help="Such as tcp://127.0.0.1:5601.")]
+WaitFor = Annotated[
+    list[str] | None, Option(metavar="NODE", help="Start once this node has subscribed.")
+]
+State = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="The calibrator resumes from this file, and saves to it."),
+]
+Follow = Annotated[list[str] | None, Option(hidden=True)]
+Supervised = Annotated[bool, Option("--supervised", hidden=True)]
 
 
 def all_changes(

@@ -37,6 +37,11 @@ class FilterTable(_Table):
     quasi: bool | None = None
     fuse: bool = True
     threads: Annotated[int, Field(ge=1)] = 1
+    window: Annotated[float, Field(ge=0, le=3600)] = 1.0
+    delays: dict[str, Annotated[float, Field(ge=0, le=3600)]] = {}
+    max_age: Annotated[float, Field(ge=0.01, allow_inf_nan=True)] = 0.5
+    rate: Annotated[float, Field(gt=0, le=1000)] | None = None
+    state: str | None = None
     publish: str | None = None
     subscribe: list[str] = []
 
@@ -79,6 +84,13 @@ class PlayerTable(_Table):
     publish: str | None = None
 
 
+class FleetTable(_Table):
+    vehicles: list[str] = []
+    split: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
+    most: Annotated[int, Field(ge=1, le=100_000)] = 1000
+    expire: Annotated[float, Field(gt=0, allow_inf_nan=True)] = 60.0
+
+
 class LostTable(_Table):
     states: Annotated[list[str], Field(min_length=1)]
     distance: Positive
@@ -98,6 +110,7 @@ class Rig(_Table):
     insecure: bool = False
     filter: FilterTable = FilterTable()
     calibrator: CalibratorTable = CalibratorTable()
+    fleet: FleetTable = FleetTable()
     simulator: SimulatorTable | None = None
     player: PlayerTable | None = None
     campaign: CampaignTable = CampaignTable()

@@ -1,4 +1,4 @@
-"""The options of `rtpf campaign` and `rtpf design`. Like `cli`, it imports late."""
+"""Offline studies: `campaign`, `design` and `examples`."""
 
 import json
 import sys
@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from rtpf_launch.options import (
     Changes,
@@ -97,3 +97,20 @@ def _report(parts: Iterable[Any]) -> None:
 
     for part in parts:
         (print if isinstance(part, str) else draw)(part)
+
+
+def examples(
+    example: Annotated[
+        str | None, Argument(metavar="[EXAMPLE]", help="1, 2, 2-rate or 2-scale; by default, all.")
+    ] = None,
+    runs: Annotated[int, Option(min=20, max=100_000, help="True runs of each system.")] = 2000,
+    seed: Annotated[int, Option(min=0, help="Seeds the random numbers.")] = 0,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="Write curves as CSV.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Reproduce the two examples of Straka 2008, beside the known figures."""
+    from rtpf_launch.examples import examples
+
+    examples(example, runs, seed, workers, scheduler, output, as_json)

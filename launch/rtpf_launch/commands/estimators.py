@@ -1,0 +1,112 @@
+"""The estimators, on a log or as nodes."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from rtpf_launch.options import (
+    Changes,
+    Deadline,
+    Follow,
+    Json,
+    Log,
+    Output,
+    Particles,
+    Publish,
+    RigName,
+    Seed,
+    State,
+    Subscribe,
+    Supervised,
+    all_changes,
+    path_change,
+    sets,
+)
+from rtpf_nodes.errors import UsageError
+
+
+def run(
+    rig: RigName,
+    log: Log,
+    seed: Seed = None,
+    particles: Particles = None,
+    deadline: Deadline = None,
+    changes: Changes = None,
+    output: Output = None,
+    as_json: Json = False,
+    state: State = None,
+) -> None:
+    """Run a log through the estimators, with no sockets and no deadline unless one is given."""
+    from rtpf_launch.rig import load_rig
+
+    changes = all_changes(changes, seed, particles, deadline)
+    changes += path_change("calibrator.state", state)
+    loaded = load_rig(rig, changes)
+    given = sets("filter.deadline", changes)
+    if not sets("calibrator.state", changes):  # the rig's file belongs to its node
+        loaded.calibrator.state = None
+
+    from rtpf_launch import runs
+
+    runs.run(loaded, log, loaded.filter.deadline if given else None, output, as_json)
+
+
+def node(
+    context: typer.Context,
+    rig: RigName,
+    subscribe: Subscribe = None,
+    publish: Publish = None,
+    seed: Seed = None,
+    particles: Particles = None,
+    deadline: Deadline = None,
+    changes: Changes = None,
+    as_json: Json = False,
+    state: State = None,
+    follow: Follow = None,
+    supervised: Supervised = False,
+) -> None:
+    from rtpf_launch.consumers import run_consumer
+    from rtpf_launch.rig import load_rig
+
+    kind = str(context.info_name)
+    if state and kind == "filter":
+        raise UsageError("--state is for the calibrator")
+    changes = all_changes(changes, seed, particles, deadline)
+    loaded = load_rig(rig, changes + path_change("calibrator.state", state))
+    summary = run_consumer(kind, loaded, subscribe or [], publish, follow or [], supervised)
+    if as_json:
+        print(json.dumps(summary))
+
+
+def calibrate(
+    file: Annotated[Path, Argument(metavar="FILE", help="A table of readings, such as CSV.")],
+    sensor: Annotated[
+        str,
+        Option(
+            metavar="KIND",
+            help="affine, polynomial, magnetometer, accelerometer, gyroscope, barometer, pitot, "
+            "or a function as file.py:name.",
+        ),
+    ],
+    changes: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="An option of the kind.")
+    ] = None,
+    column: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=COLUMN", help="A column of the file, by name or number from 1."),
+    ] = None,
+    decimal: Annotated[
+        str | None, Option(metavar="MARK", help="point or comma, if the file does not show it.")
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Save the result as JSON.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Fit a sensor's calibration to a file of its readings."""
+    from rtpf_launch.calibrate import calibrate
+
+    calibrate(file, sensor, changes or [], column or [], decimal, output, as_json)

@@ -1,0 +1,88 @@
+"""Starting a whole rig."""
+
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from rtpf_launch.options import (
+    Changes,
+    Deadline,
+    Duration,
+    Json,
+    Output,
+    Particles,
+    RigName,
+    Seed,
+    Speed,
+    State,
+    all_changes,
+    path_change,
+)
+from rtpf_nodes.errors import UsageError
+
+
+def demo(
+    duration: Duration = 60.0,
+    speed: Speed = None,
+    seed: Seed = None,
+    particles: Particles = None,
+    deadline: Deadline = None,
+    changes: Changes = None,
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
+    """Watch a lost aircraft find itself from the terrain below."""
+    from rtpf_launch.rig import READY_MADE
+
+    print(
+        "An aircraft's inertial position is 430 m off and its radar altimeter reads 3% high.\n"
+        "The filter finds the first from the terrain, and the calibrator finds the second.\n",
+        file=sys.stderr,
+    )
+    rig = str(READY_MADE / "terrain.toml")
+    launch(rig, None, duration, speed, seed, particles, deadline, changes, output, as_json)
+
+
+def launch(
+    rig: RigName,
+    log: Annotated[Path | None, Option(help="Play this log in place of the simulator.")] = None,
+    duration: Duration = None,
+    speed: Speed = None,
+    seed: Seed = None,
+    particles: Particles = None,
+    deadline: Deadline = None,
+    changes: Changes = None,
+    output: Output = None,
+    as_json: Json = False,
+    state: State = None,
+) -> None:
+    """Start a rig's nodes and watch them, until its stream ends or Ctrl-C."""
+    from rtpf_launch.rig import load_rig
+
+    changes = all_changes(changes, seed, particles, deadline)
+    changes += path_change("player.log", log) + path_change("calibrator.state", state)
+    loaded = load_rig(rig, changes)
+    source = loaded.source
+    if source and speed is not None:
+        changes.append(f"{source}.speed={speed}")
+    if source == "simulator" and duration is not None:
+        changes.append(f"simulator.duration={duration}")
+        duration = None
+
+    from rtpf_launch import launching
+
+    launching.launch(load_rig(rig, changes), changes, duration, output, as_json)
+
+
+def init(folder: Annotated[Path, Argument(help="Created if need be.")] = Path()) -> None:
+    """Write a starter model and rig."""
+    files = [Path(__file__).parents[1] / "starter" / name for name in ("model.py", "rig.toml")]
+    if taken := [str(folder / file.name) for file in files if (folder / file.name).exists()]:
+        raise UsageError(f"{' and '.join(taken)} would be overwritten; choose another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in files:
+        shutil.copyfile(file, folder / file.name)
+    print(f"Wrote model.py and rig.toml. Try: rtpf launch {folder / 'rig.toml'}")

@@ -1,0 +1,60 @@
+"""What `launch` and `run` check before they start, and say when they end."""
+
+import json
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from rtpf import Model
+from rtpf_launch import view
+from rtpf_launch.rig import Rig
+from rtpf_nodes.errors import UsageError
+from rtpf_nodes.logs import read_log
+from rtpf_nodes.results import Results
+from rtpf_nodes.wire import Fields
+
+
+def check_files(rig: Rig, log: Path | None, output: Path | None) -> None:
+    """Before the output is opened, so that a mistake costs no earlier result."""
+    if log:
+        next(read_log(log))
+    if output and rig.model is None:
+        raise rig.error("model", f"it is missing, so there are no estimates to write to {output}")
+    kept = [rig.calibrator.state, *rig.calibration.values()]
+    if output and output.resolve() in [(rig.path.parent / f).resolve() for f in kept if f]:
+        raise UsageError(f"the output {output} would overwrite a saved calibration")
+    if output and output.suffix.lower() in (".mcap", ".jsonl", ".py", ".toml"):
+        raise UsageError(f"the output is CSV, which does not belong in {output}")
+    if log and output and output.exists() and output.samefile(log):
+        raise UsageError(f"the output {output} would overwrite the log")
+
+
+def check_used(log: Path, nodes: Fields, model: Model | None) -> None:
+    node, verb = ("filter", "fused") if model else ("calibrator", "used")
+    if not (status := nodes[node])["counters"].get(verb):
+        hint = "the calibrator expects meas/<sensor> and its reference"
+        if model:
+            expected = {f"meas/{name}": list(each.channels) for name, each in model.sensors.items()}
+            hint = f"the model expects {expected}"
+        cause = status.get("last_error") or hint
+        outcome = view.counts(status) or f"no messages for the {node}"
+        raise UsageError(f"no reading of {log.name} was {verb} ({outcome}); {cause}")
+
+
+def units(model: Model | None) -> dict[str, str]:
+    return {name: state.unit for name, state in model.state.items()} if model else {}
+
+
+def report(summary: Fields, results: Results, model: Model | None, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(summary))
+        return
+    console = Console()
+    for part in view.report(results, units(model)) if results.latest or not model else ():
+        console.print(part)
+    console.print()
+    for name, status in summary["nodes"].items():
+        console.print(Text(f"{name}: {view.counts(status) or 'no messages'}"))
+    if lost := summary.get("lost_messages"):
+        console.print(Text(f"{lost} messages were lost between the nodes", style="red"))
