@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from rtpf import Estimate
 from rtpf.update import Update
 from rtpf_nodes import messages
+from rtpf_nodes.commands import action_of
+from rtpf_nodes.consumer import Consumer, Feed
 from rtpf_nodes.filtering import Filtering
-from rtpf_nodes.node import TURN, Consumer, Feed
+from rtpf_nodes.node import TURN
 from rtpf_nodes.transport import Publisher
 from rtpf_nodes.wire import Fields
 
@@ -37,6 +39,12 @@ class FilterNode(Consumer):
     def report(self) -> bool:
         self.filtering.note_unfused()
         return super().report()
+
+    def admits(self, topic: str, fields: Fields) -> bool:
+        return topic.startswith(self.filtering.TOPICS)
+
+    def obey(self, topic: str, fields: Fields) -> None:
+        action_of(fields, ())
 
     async def take(self, topic: str, fields: Fields, arrived: float) -> None:
         filtering, seq = self.filtering, fields.get("seq")

@@ -10,7 +10,7 @@ the subscriber's real subscriptions have arrived.
 """
 
 import asyncio
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 
 import msgpack
@@ -21,8 +21,9 @@ from rtpf_nodes.errors import UsageError
 
 _NOWAIT, _MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
 _EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
-_PATIENCE = 20  # ms for which `expect` may hold up the event loop
+PATIENCE = 0.02  # s for which `expect` may hold up the event loop
 _QUEUE = 20_000  # messages held for a slow reader before new ones are dropped
+_MOST_REQUESTS = 100  # that wait; older ones go unacknowledged
 _send = zmq.backend.Socket.send  # `zmq.Socket.send` wraps it in Python, for other kinds of socket
 
 
@@ -47,7 +48,7 @@ class Publisher(_Socket):
     """Numbers each topic's messages and knows who subscribes to what.
 
     A `lossless` one makes `send` return False while a subscriber is behind; any other drops that
-    subscriber's messages.
+    subscriber's messages. `requests` has the frames of messages that XSUB peers have sent it.
     """
 
     def __init__(
@@ -73,17 +74,20 @@ class Publisher(_Socket):
             ) from None
         self.sent: Counter[str] = Counter()
         self.prefixes: set[bytes] = set()
+        self.requests = deque[list[bytes]](maxlen=_MOST_REQUESTS)
         self.changed = asyncio.Event()
         self._pack = msgpack.Packer().pack
         self.watch(self.refresh)
 
     def refresh(self) -> None:
         while self.readable():
-            notice = self.socket.recv(_NOWAIT)
-            if notice[:1] == b"\x01":
+            frames = self.socket.recv_multipart(_NOWAIT)
+            if (notice := frames[0])[:1] == b"\x01":
                 self.prefixes.add(notice[1:])
-            else:
+            elif notice[:1] == b"\x00":
                 self.prefixes.discard(notice[1:])
+            else:
+                self.requests.append(frames)
             self.changed.set()
 
     def wanted(self, topic: str) -> bool:
@@ -120,7 +124,7 @@ class Subscriber(_Socket):
         super().__init__(context, zmq.SUB)
         self.socket.rcvhwm = _QUEUE
         self.socket.reconnect_ivl = 20
-        self.socket.rcvtimeo = _PATIENCE
+        self.socket.rcvtimeo = round(1000 * PATIENCE)
         self._woken: asyncio.Future[None] | None = None
         self.watch(self._wake)
 
@@ -147,11 +151,28 @@ class Subscriber(_Socket):
     async def receive(self) -> list[bytes]:
         """The next message's frames. It does not yield to the event loop if one is waiting."""
         while not self.readable():
-            self._woken = asyncio.get_running_loop().create_future()
+            await self._sleep()
+        return self.take()
+
+    async def within(self, seconds: float) -> list[bytes] | None:
+        """Like `receive`, but it gives up after at most so long."""
+        if not self.readable():
+            timer = asyncio.get_running_loop().call_later(seconds, self._wake)
             try:
-                await self._woken
+                await self._sleep()
             finally:
-                self._woken = None
+                timer.cancel()
+        return self.take() if self.readable() else None
+
+    async def _sleep(self) -> None:
+        self._woken = asyncio.get_running_loop().create_future()
+        try:
+            await self._woken
+        finally:
+            self._woken = None
+
+    def take(self) -> list[bytes]:
+        """The next message's frames, given that the socket is `readable`."""
         return self._frames(_NOWAIT)
 
     def expect(self) -> list[bytes] | None:

@@ -8,8 +8,9 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from rtpf.errors import Refused
 from rtpf_nodes.calibrator.calibrating import Calibrating
 from rtpf_nodes.calibrator.state_file import StateFile
+from rtpf_nodes.commands import action_of
+from rtpf_nodes.consumer import Consumer, Feed
 from rtpf_nodes.errors import UsageError
-from rtpf_nodes.node import Consumer, Feed
 from rtpf_nodes.transport import Publisher
 from rtpf_nodes.wire import Fields
 
@@ -53,6 +54,12 @@ class CalibratorNode(Consumer):
                 except UsageError as error:
                     self._unsaved = True
                     self.tally.refuse(Refused("not_saved", str(error)), "the state")
+
+    def admits(self, topic: str, fields: Fields) -> bool:
+        return topic in self.calibrating.topics
+
+    def obey(self, topic: str, fields: Fields) -> None:
+        action_of(fields, ())
 
     async def take(self, topic: str, fields: Fields, arrived: float) -> None:
         if topic in self.calibrating.topics:  # a subscription to imu1 also brings imu10
