@@ -5,41 +5,29 @@ from __future__ import annotations
 import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from rtpf.acquisition import Acquisition, Progress
-from rtpf.belief import Belief
 from rtpf.calibration.result import Calibration
 from rtpf.cloud import Particles
 from rtpf.engine import Engine
 from rtpf.errors import Refused
 from rtpf.estimate import Estimate
 from rtpf.fields import LARGEST, Fields, number
-from rtpf.innovation import Innovation
+from rtpf.innovation import Innovation, Surprise
 from rtpf.model import Model
 from rtpf.outlook import forecast, smoothed
 from rtpf.proposals import Guide
 from rtpf.rules import Fixed, Rule, default_rule
+from rtpf.snapshot import Snapshot
 from rtpf.update import Update
 from rtpf.warmup import warm_up
 
 MOST_PARTICLES = 100_000_000
 MOST_LAG = 1000
 MOST_THREADS = 256
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """A filter's state in memory, for `ParticleFilter.restore`."""
-
-    model: Model
-    layout: tuple[frozenset[str], int]
-    seed: int
-    belief: Belief
-    calibrations: Mapping[str, Calibration]
-    progress: Progress | None
 
 
 class ParticleFilter:
@@ -250,6 +238,17 @@ class ParticleFilter:
             sampled = self._acquisition.sampled()
             return replace(innovation, sampled=sampled) if sampled else innovation
         return innovation
+
+    def surprise(self, update: Update) -> Surprise | None:
+        """A quick, rough `innovation` of an update that has just finished.
+
+        It gives the residuals by channel, their deviations by channel, and the test ratio.
+        """
+        if not (found := update.innovation()):
+            return None
+        rows = found.residual.tolist(), (found.cov.diagonal() ** 0.5).tolist()
+        residual, std = (dict(zip(found.channels, row, strict=True)) for row in rows)
+        return residual, std, found.ratio
 
     def snapshot(self) -> Snapshot:
         """Everything needed to go on from here. It costs a copy of the last two clouds."""

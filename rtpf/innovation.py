@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from rtpf.kernels.matrices import scatter
 from rtpf.model import Model
 from rtpf.parameters import Parameters, Widened
 from rtpf.sensors import Reading, Sensor
+
+# The residuals and their deviations, by channel, and the test ratio.
+Surprise: TypeAlias = tuple[dict[str, float], dict[str, float], float]
 
 
 class Sampled(NamedTuple):
