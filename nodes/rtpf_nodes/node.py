@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import secrets
 import time
 from abc import ABC, abstractmethod
 
@@ -40,7 +41,7 @@ class Node(ABC):
     def __init__(self, name: str, publisher: Publisher, tally: Tally) -> None:
         self.name, self.publisher, self.tally = name, publisher, tally
         self.state, self.t = "starting", 0.0
-        self.turns = Turns()
+        self.turns, self._started = Turns(), secrets.randbits(52)
 
     async def run(self) -> None:
         # A full collection takes tens of milliseconds, nearly all of it on imported modules.
@@ -71,8 +72,8 @@ class Node(ABC):
         return self.tally.fields()
 
     def status(self) -> wire.Fields:
-        subscribers = sorted(self.publisher.marks("node"))
-        return {"t": self.t, "state": self.state, **self.tally.fields(), "subscribers": subscribers}
+        own = {"t": self.t, "state": self.state, "started": self._started}
+        return own | self.tally.fields() | {"subscribers": sorted(self.publisher.marks("node"))}
 
     def report(self) -> bool:
         sent = self.publisher.send(f"status/{self.name}", self.status())
