@@ -91,7 +91,7 @@ def test_a_kill_after_traffic_has_stopped_and_a_clean_stop_lose_nothing(bench, r
     last = link.next("calibration/baro", lambda fields: count(fields) == 50)
     link.process.send_signal(signal.SIGTERM)
     assert link.process.wait(PATIENCE) == 0
-    fields = resumed(bench.folder)[0].fields("baro")
+    fields = resumed(bench.folder)[0].fields("calibration/baro")
     assert (fields["version"], fields["value"], count(fields)) == (
         last["version"],
         last["value"],
@@ -117,7 +117,7 @@ def test_a_flood_does_not_keep_the_node_from_saving(bench, rig):
     finally:
         done.set()
         sender.join()
-    assert count(resumed(bench.folder)[0].fields("baro")) >= count(seen)
+    assert count(resumed(bench.folder)[0].fields("calibration/baro")) >= count(seen)
 
 
 def test_a_folder_that_goes_away_is_reported_and_saving_goes_on_after(bench, rig):
@@ -153,14 +153,14 @@ def test_a_second_calibrator_cannot_take_a_running_nodes_state(bench, rig):
             resumed(bench.folder, f"calibrator.state={name}")
     link.process.kill()
     link.process.wait()
-    assert count(resumed(bench.folder)[0].fields("baro")) == 0
+    assert count(resumed(bench.folder)[0].fields("calibration/baro")) == 0
 
 
 def test_the_stored_sample_resumes(bench, rig):
     shutil.copy(STORED / "state-1.json", bench.folder / "state.json")
     calibrating = resumed(bench.folder)[0]
-    assert count(calibrating.fields("baro")) == 20
-    assert calibrating.fields("sonar")["value"]["scale"] == pytest.approx(2, abs=0.01)
+    assert count(calibrating.fields("calibration/baro")) == 20
+    assert calibrating.fields("calibration/sonar")["value"]["scale"] == pytest.approx(2, abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -262,7 +262,7 @@ def test_a_rig_starts_from_the_stored_sample_of_a_calibration(bench, rig):
     model = assembly.build_model(loaded)
     estimate = assembly.build_filtering(loaded, model, None).pf.update("baro", t=0, y=5)
     assert estimate.state["h"] == pytest.approx(3, abs=0.1)  # y = 2 h - 1
-    begun = assembly.build_calibrating(loaded, model).calibration("baro")
+    begun = assembly.build_calibrating(loaded, model).calibration("calibration/baro")
     assert begun.value == pytest.approx(saved["value"])
     assert begun.std == pytest.approx(saved["std"])
     assert model.priors["baro"].cov[0, 1] == pytest.approx(saved["cov"][0][1])

@@ -4,6 +4,7 @@ import inspect
 import re
 import secrets
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -14,6 +15,7 @@ from rtpf_launch import finding
 from rtpf_launch.rig import Rig, SensorTable
 from rtpf_launch.saved import with_saved
 from rtpf_nodes.calibrator.calibrating import Calibrating
+from rtpf_nodes.calibrator.fleet import Calibrators
 from rtpf_nodes.calibrator.job import Plan
 from rtpf_nodes.calibrator.state_file import StateFile
 from rtpf_nodes.filtering import Filtering
@@ -86,11 +88,12 @@ def build_filtering(rig: Rig, model: Model, deadline: float | None) -> Filtering
     return Filtering(pf, deadline, Tally("filter"), passing, ready_made)
 
 
-def build_calibrating(rig: Rig, model: Model | None) -> Calibrating:
+def build_calibrating(rig: Rig, model: Model | None) -> Calibrators:
     table = rig.calibrator
     plans = {name: _plan(rig, name, each) for name, each in table.sensors.items()}
+    build = partial(Calibrating, model, plans, Tally("calibrator"), table.memory, table.drift)
     with _blame(rig, "calibrator.sensors"):
-        return Calibrating(model, plans, Tally("calibrator"), table.memory, table.drift)
+        return Calibrators(build, rig.fleet.most, rig.fleet.expire)
 
 
 def _plan(rig: Rig, name: str, table: SensorTable) -> Plan:
@@ -115,13 +118,13 @@ def _plan(rig: Rig, name: str, table: SensorTable) -> Plan:
     return Plan(reference, table.columns, instrument, identity)
 
 
-def open_state(rig: Rig, calibrating: Calibrating) -> StateFile | None:
+def open_state(rig: Rig, calibrating: Calibrators) -> StateFile | None:
     """Resume from the rig's state file, if it names one."""
     if rig.calibrator.state is None:
         return None
     if not calibrating.sensors:
         raise rig.error("calibrator.state", "no sensor is calibrated, so there is nothing to save")
-    return StateFile(rig.path.parent / rig.calibrator.state, calibrating)
+    return StateFile(rig.path.parent / rig.calibrator.state, calibrating.vehicles[""])
 
 
 def build_simulation(rig: Rig, model: Model) -> Simulation:

@@ -48,7 +48,7 @@ def run_consumer(
         else:
             calibrating = assembly.build_calibrating(rig, assembly.model_if_any(rig))
             file = assembly.open_state(rig, calibrating)
-            node = CalibratorNode(calibrating, publisher, feed, file)
+            node = CalibratorNode(calibrating.vehicles[""], publisher, feed, file)
         try:
             await node.run()
         finally:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from rtpf import ModelError, Refused
 from rtpf_nodes import messages
-from rtpf_nodes.calibrator.calibrating import Calibrating
+from rtpf_nodes.calibrator.fleet import Calibrators
 from rtpf_nodes.filtering import Filtering
 from rtpf_nodes.results import Results
 from rtpf_nodes.wire import Fields
@@ -14,11 +14,11 @@ def run_offline(
     lines: Iterable[tuple[int, str, Fields]],
     source: str,
     filtering: Filtering | None,
-    calibrating: Calibrating,
+    calibrating: Calibrators,
     results: Results,
 ) -> None:
     """Each calibration reaches the filter before the next message, so a seed fixes the result."""
-    changed = calibrating.sensors  # they may have been resumed
+    changed = calibrating.all()  # they may have been resumed
     for number, topic, fields in lines:
         if filtering:
             _pass_on(changed, filtering, calibrating)
@@ -30,25 +30,25 @@ def run_offline(
             assert filtering is not None
             filtering.tally.refuse(error, f"{source} line {number}")
         try:
-            if topic in calibrating.topics:
+            if calibrating.wants(topic):
                 changed = [*changed, *calibrating.take(topic, fields)]
         except Refused as error:
             calibrating.tally.refuse(error, f"{source} line {number}")
     calibrating.settle()
-    for sensor in calibrating.sensors:
-        results.take(f"calibration/{sensor}", calibrating.fields(sensor))
+    for topic in calibrating.all():
+        results.take(topic, calibrating.fields(topic))
 
 
-def _pass_on(sensors: Iterable[str], filtering: Filtering, calibrating: Calibrating) -> None:
-    for sensor in sensors:
+def _pass_on(changed: Iterable[str], filtering: Filtering, calibrating: Calibrators) -> None:
+    for topic in changed:
         try:
-            filtering.calibrate(sensor, calibrating.calibration(sensor))
+            filtering.calibrate(topic.partition("/")[2], calibrating.calibration(topic))
         except Refused as error:
-            filtering.tally.refuse(error, f"calibration/{sensor}")
+            filtering.tally.refuse(error, topic)
 
 
 def _filter(
-    topic: str, fields: Fields, filtering: Filtering, calibrating: Calibrating, results: Results
+    topic: str, fields: Fields, filtering: Filtering, calibrating: Calibrators, results: Results
 ) -> list[str]:
     """Returns the sensors whose calibrations the filter's innovation has changed."""
     kind, _, name = topic.partition("/")
@@ -57,7 +57,7 @@ def _filter(
             results.take("estimate", messages.from_estimate(estimate))
         wanted = kind == "meas" and f"innovation/{name}" in calibrating.topics
         if wanted and (innovation := filtering.pf.innovation()):
-            return calibrating.take_innovation(name, innovation)
+            return calibrating.take_innovation(f"innovation/{name}", innovation)
     elif topic == "truth":
         results.take(topic, fields)
     elif topic not in calibrating.topics:
