@@ -18,7 +18,7 @@ Changes = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the rig.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON summary on standard output.")]
-Log = Annotated[Path, Argument(metavar="LOG", help="A measurement log in JSON Lines.")]
+Log = Annotated[Path, Argument(metavar="LOG", help="A log in JSON Lines, or a recording (.mcap).")]
 Output = Annotated[Path | None, Option("--output", "-o", help="Write the estimates as CSV.")]
 Duration = Annotated[float | None, Option(help="Seconds to simulate, or to listen.")]
 Speed = Annotated[float | None, Option(min=0, help="Times real time; 0 is as fast as possible.")]

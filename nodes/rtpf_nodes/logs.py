@@ -1,4 +1,4 @@
-"""Measurement logs: JSON Lines, one message a line with its topic under "topic"."""
+"""Measurement logs: JSON Lines, with each message's topic under "topic", or recordings."""
 
 import gzip
 import json
@@ -7,33 +7,58 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from rtpf_nodes import topics
 from rtpf_nodes.errors import UsageError
 from rtpf_nodes.wire import LARGEST_MESSAGE, LONGEST_TOPIC, Fields, Message
 
 Line: TypeAlias = tuple[int, str, Fields]
+Timed: TypeAlias = tuple[int, str, Fields, float | None]
 
-_RESULTS = ("status", "estimate", "innovation", "smoothed", "forecast")
 _FORM = 'each line must be one JSON object, like {"topic": "meas/radar", "t": 0.1, ...}'
 
 
+def is_recording(path: Path) -> bool:
+    return path.suffix.lower() == ".mcap"
+
+
 def read_log(path: Path, refitted: Collection[str] = ()) -> Iterator[Line]:
-    """Line number, topic and fields.
+    """Line number (in a recording, message number), topic and fields.
 
     Left out are what nodes said when the log was made, and the calibrations of `refitted` sensors.
     """
-    empty = True
-    for number, topic, fields in _lines(path):
-        kind, _, name = topic.partition("/")
-        if kind not in _RESULTS and not (kind == "calibration" and name in refitted):
-            empty = False
-            yield number, topic, fields
-    if empty:
+    return (line[:3] for line in read_arrivals(path, refitted))
+
+
+def read_arrivals(path: Path, refitted: Collection[str] = ()) -> Iterator[Timed]:
+    """As `read_log`, with the time (s) at which a recorder received each message, if one did."""
+
+    def wanted(topic: str) -> bool:
+        _, kind, name, _ = topics.parse(topic)
+        said = kind == "status" or kind in topics.RESULTS
+        return not (said or (kind == "calibration" and name in refitted))
+
+    if is_recording(path):
+        from rtpf_nodes.recording import read_timed
+
+        lines = read_timed(path, wanted)
+    else:
+        lines = ((*line, None) for line in _lines(path) if wanted(line[1]))
+    if (first := next(lines, None)) is None:
         raise UsageError(f"{path} holds no messages")
+    yield first
+    yield from lines
 
 
 def write_log(path: Path, messages: Iterable[Message]) -> None:
-    with open_text(path, "wt", "utf-8") as log:
-        log.writelines(as_line(*message) + "\n" for message in messages)
+    if is_recording(path):
+        from rtpf_nodes.recording import Writer
+
+        with Writer(path) as writer:
+            for message in messages:
+                writer.write(*message)
+    else:
+        with open_text(path, "wt", "utf-8") as log:
+            log.writelines(as_line(*message) + "\n" for message in messages)
 
 
 def open_text(path: Path, mode: str, encoding: str, errors: str = "strict") -> Any:
