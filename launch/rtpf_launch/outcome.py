@@ -19,15 +19,21 @@ def check_files(rig: Rig, log: Path | None, output: Path | None) -> None:
     """Before the output is opened, so that a mistake costs no earlier result."""
     if log:
         next(read_log(log))
-    if output and rig.model is None:
+    if output and rig.model is None and not is_recording(output):
         raise rig.error("model", f"it is missing, so there are no estimates to write to {output}")
-    kept = [rig.calibrator.state, *rig.calibration.values()]
+    kept = [rig.filter.state, rig.calibrator.state, *rig.calibration.values()]
     if output and output.resolve() in [(rig.path.parent / f).resolve() for f in kept if f]:
-        raise UsageError(f"the output {output} would overwrite a saved calibration")
-    if output and output.suffix.lower() in (".mcap", ".jsonl", ".py", ".toml"):
-        raise UsageError(f"the output is CSV, which does not belong in {output}")
+        raise UsageError(f"the output {output} would overwrite a saved calibration or state")
+    if output and output.suffix.lower() in (".jsonl", ".py", ".toml"):
+        raise UsageError(
+            f"the output is CSV or, as .mcap, a recording; neither belongs in {output}"
+        )
     if log and output and output.exists() and output.samefile(log):
         raise UsageError(f"the output {output} would overwrite the log")
+
+
+def is_recording(output: Path) -> bool:
+    return output.suffix.lower() == ".mcap"
 
 
 def check_used(log: Path, nodes: Fields, model: Model | None) -> None:

@@ -1,6 +1,7 @@
 """A rig in the terminal. Everything is plain `Text`, so no name is ever read as markup."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from rich.console import Console, Group
@@ -10,10 +11,11 @@ from rich.text import Text
 
 from rtpf_launch.supervisor import Supervisor
 from rtpf_nodes.errors import printable
-from rtpf_nodes.results import Results
+from rtpf_nodes.results import Results, Track
 from rtpf_nodes.wire import Fields
 
 _HEALTH = (("good", "green"), ("degraded", "yellow"), ("lost", "red"))
+_MOST_ROWS = 10
 _LINE_EVERY = 2.0  # s, where there is no terminal to redraw
 
 
@@ -36,37 +38,72 @@ async def show(console: Console, supervisor: Supervisor, units: Mapping[str, str
 
 
 def report(results: Results, units: Mapping[str, str]) -> list[Table | Text]:
-    """The latest estimate and calibrations."""
-    estimate = results.latest
-    if not results.names:
-        return _calibrations(results)
-    if estimate is None:
+    """The latest estimates and calibrations."""
+    if results.names and results.latest is None:
         return [Text("\nNo estimate yet. A first start compiles the kernels.", style="dim")]
+    parts = [*_states(results.own, units), *_calibrations(results.own), *_fleet(results)]
+    if rejected := results.totals.rejected.most_common(_MOST_ROWS):
+        listed = ", ".join(f"{count} of {sensor}" for sensor, count in rejected)
+        parts += [Text(), Text(printable(f"rejected readings: {listed}"))]
+    return parts
+
+
+def _states(track: Track, units: Mapping[str, str]) -> list[Table | Text]:
+    if (estimate := track.latest) is None:
+        return []
+    error = track.score.error
     rows = [
         (
             name,
-            f"{estimate['state'][name]:.6g}",
+            f"{value:.6g}",
             f"{estimate['std'][name]:.3g}",
-            f"{results.error[name]:.3g}" if name in results.error else "",
+            f"{error[name]:.3g}" if name in error else "",
             units[name],
         )
-        for name in results.names
+        for name, value in estimate["state"].items()
     ]
-    header = ("state", "estimate", "std", "error" if results.error else "", "unit")
-    return [Text(), _headline(estimate), text_table(header, rows), *_calibrations(results)]
+    header = ("state", "estimate", "std", "error" if error else "", "unit")
+    return [Text(), _headline(estimate), text_table(header, rows)]
 
 
-def _calibrations(results: Results) -> list[Table | Text]:
+def _calibrations(track: Track) -> list[Table | Text]:
     fitted = [
-        (f"{sensor}.{name}", f"{value:.6g}", f"{each['std'][name]:.2g}", each["status"])
-        for sensor, each in results.calibrations.items()
+        (f"{sensor}.{name}", f"{value:.6g}", f"{each['std'].get(name, 0):.2g}", each["status"])
+        for sensor, each in track.calibrations.items()
         for name, value in each["value"].items()
     ]
-    advice = [
-        f"{k}: {each['advice']}" for k, each in results.calibrations.items() if each["advice"]
-    ]
+    advice = [f"{k}: {each['advice']}" for k, each in track.calibrations.items() if each["advice"]]
     table = text_table(("calibration", "value", "std", "status"), fitted)
     return [Text(), table, *(Text(printable(line)) for line in advice)] if fitted else []
+
+
+def _fleet(results: Results) -> list[Table | Text]:
+    """The least healthy vehicles first."""
+    fleet = results.fleet()
+    latest = {name: track.latest for name, track in fleet.items() if track.latest}
+    if not latest:
+        return [Text(f"\n{len(fleet)} vehicles are calibrated; --json lists them")] if fleet else []
+    rows = [
+        (
+            name,
+            f"{each['t']:.1f}",
+            *(f"{each['state'][n]:.6g} ± {each['std'][n]:.3g}" for n in results.names[:2]),
+            _HEALTH[each["health"]][0],
+            str(each["resets"]),
+        )
+        for name, each in sorted(latest.items(), key=lambda item: -item[1]["health"])[:_MOST_ROWS]
+    ]
+    header = ("vehicle", "t", *results.names[:2], "health", "resets")
+    more = [Text(f"and {len(latest) - len(rows)} more", style="dim")] * (len(latest) > len(rows))
+    return [Text(), _census(results), text_table(header, rows), *more]
+
+
+def _census(results: Results) -> Text:
+    health = Counter(each.latest["health"] for each in results.vehicles.values() if each.latest)
+    line = Text(f"{health.total()} vehicles, {results.totals.stops.total()} estimates:")
+    for level, count in sorted(health.items()):
+        line.append(f"  {count} {_HEALTH[level][0]}", _HEALTH[level][1])
+    return line
 
 
 def counts(status: Fields) -> str:
@@ -76,17 +113,20 @@ def counts(status: Fields) -> str:
 
 def _headline(estimate: Fields) -> Text:
     line = "t = {t:.1f} s   N = {n:<6}  stop: {stop:8}  health: ".format_map(estimate)
-    return Text.assemble(line, _HEALTH[estimate["health"]])
+    resets = f"   resets: {estimate['resets']}" if estimate["resets"] else ""
+    return Text.assemble(line, _HEALTH[estimate["health"]], resets)
 
 
 def _line(results: Results) -> Text:
     assert results.latest is not None
+    if results.latest is not results.own.latest:
+        return _census(results)
     line, std = _headline(results.latest), results.latest["std"]
     for name in results.names[:2]:
         line.append(f"   {name} = {results.latest['state'][name]:.4g} ± {std[name]:.3g}")
-    for each in results.calibrations.values():
+    for each in results.own.calibrations.values():
         for name, value in each["value"].items():
-            line.append(printable(f"   {name} = {value:.4f} ± {each['std'][name]:.2g}"))
+            line.append(printable(f"   {name} = {value:.4f} ± {each['std'].get(name, 0):.2g}"))
     return line
 
 
