@@ -8,14 +8,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rtpf.functions import Step
-from rtpf.legs import Jitter, Legs, Shift
+from rtpf.legs import Jitter, Legs, Redraw, Shift
 from rtpf.motion import Transition
 from rtpf.movers import Mover, Seen
 from rtpf.proposals import Proposal
 from rtpf.routines import Program, Routine, Sketch
 from rtpf.sensors import Reading
 from rtpf.traces import Call, Recorder, Trace
-from rtpf.vector.algebra import applied, wrap
+from rtpf.vector.algebra import applied, triangularise, wrap
 
 # A reading's trace, its constants and its context.
 _Read: TypeAlias = tuple[Trace, list[float], tuple[None, Any, Reading]]
@@ -124,7 +124,7 @@ class Composer:
             trace.routines[key] = self._compile(write, program.varied, quiet, leg, quasi=True)
         program.add(trace.routines[key], constants, context)
 
-    def _nudge(self, program: Program, leg: Jitter | Shift, quiet: bool) -> None:
+    def _nudge(self, program: Program, leg: Jitter | Shift | Redraw, quiet: bool) -> None:
         def jitter(sketch: Sketch) -> None:
             size, states = len(sketch.states), sketch.states
             gaps = [x - centre for x, centre in zip(states, sketch.constants(size), strict=True)]
@@ -139,7 +139,18 @@ class Composer:
             offsets = sketch.constants(len(sketch.states))
             sketch.states = [x + offset for x, offset in zip(sketch.states, offsets, strict=True)]
 
-        routine = self._other(jitter if type(leg) is Jitter else shift, program.varied, quiet, True)
+        def redraw(sketch: Sketch) -> None:
+            size, linear = len(sketch.states), self._mover.linear
+            centre, scale, *spread = (sketch.constants(size) for _ in range(size + 2))
+            kept = [c + s * x for c, s, x in zip(centre, scale, sketch.states, strict=True)]
+            drawn = size - len(linear)
+            sketch.states = applied([row[:drawn] for row in spread], sketch.normals(drawn), kept)
+            roots = zip(linear, sketch.root, strict=True)
+            wide = [[scale[row] * x for x in own] + spread[row][drawn:] for row, own in roots]
+            sketch.root = triangularise(wide) if linear else []
+
+        write = jitter if type(leg) is Jitter else shift if type(leg) is Shift else redraw
+        routine = self._other(write, program.varied, quiet, True)
         program.add(routine, np.concatenate(leg, axis=None).tolist())
 
     def unmarginalising(self, varied: bool) -> Program:

@@ -30,7 +30,7 @@ class Estimate:
     why this message's reading was not ("gated", "impossible" or "empty"), or None.
     `log_likelihood` is that of this reading given all before it. `elapsed` is in seconds of the
     filter's clock, and `overran` says that it passed the deadline. `calibration` has the
-    version in use for each sensor with parameters.
+    version in use for each sensor with parameters. `resets` counts the filter's fresh starts.
     """
 
     t: float
@@ -46,6 +46,7 @@ class Estimate:
     rejected: str | None = None
     elapsed: float = 0.0
     overran: bool = False
+    resets: int = 0
 
     @property
     def mean(self) -> Floats:

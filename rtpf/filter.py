@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from rtpf import restart
 from rtpf.acquisition import Acquisition, Progress
 from rtpf.calibration.result import Calibration
 from rtpf.cloud import Particles
@@ -202,6 +203,28 @@ class ParticleFilter:
             )
         engine.calibrations = {**held, sensor: held[sensor].updated(calibration)}
         return True
+
+    def reset(
+        self,
+        state: Mapping[str, float] | None = None,
+        std: Mapping[str, float] | None = None,
+        *,
+        time: bool = False,
+    ) -> None:
+        """Start again: the next message finds the named states at Gaussians, others at the prior.
+
+        A mean or deviation that is left out is the prior's. With `time`, the next message may
+        have any stamp, and held inputs are zero again. Calibrations are kept.
+        """
+        engine = self._settled()
+        engine.restore(engine.sampler.seed, restart.reset(engine, state, std, time))
+        if self._acquisition and engine is not self._tracking:
+            self._acquisition.progress = Progress()
+
+    def suspect(self) -> None:
+        """Allow for motion that has gone unseen, as when inputs were lost."""
+        engine = self._settled()
+        engine.restore(engine.sampler.seed, restart.suspect(engine))
 
     def prepare(self) -> None:
         """Do now what the next message would otherwise start with. Call it in idle time."""

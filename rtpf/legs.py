@@ -1,9 +1,15 @@
 """The moves that take a particle from its ancestor to the present."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
+
+import numpy as np
 
 from rtpf.arrays import Floats
 from rtpf.functions import Step
+from rtpf.kernels.matrices import root
 
 
 class Jitter(NamedTuple):
@@ -20,4 +26,19 @@ class Shift(NamedTuple):
     offset: Floats
 
 
-Legs: TypeAlias = tuple[Step | Jitter | Shift, ...]
+class Redraw(NamedTuple):
+    """x = centre + scale * x + spread @ z. Kalman filters take their share of z, its last."""
+
+    centre: Floats
+    scale: Floats
+    spread: Floats
+
+    @classmethod
+    def of(cls, centre: Floats, scale: Floats, cov: Floats, linear: Sequence[int]) -> Redraw:
+        order = [row for row in range(len(cov)) if row not in linear] + list(linear)
+        spread = np.empty(cov.shape)
+        spread[order] = root(np.ascontiguousarray(cov[order][:, order]))
+        return cls(centre, scale, spread)
+
+
+Legs: TypeAlias = tuple[Step | Jitter | Shift | Redraw, ...]

@@ -19,7 +19,7 @@ _MOST_STEPS = 1000  # of a forecast, unless its step is given
 def forecast(engine: Engine, t: float, longest: float | None) -> Estimate:
     belief, model = engine.belief, engine.model
     timeline, steps = belief.timeline, list[Step]()
-    span = t - timeline.t if timeline.start is not None else 0.0
+    span = t - timeline.t if timeline.start is not None and not timeline.fresh else 0.0
     if longest is None:
         longest = max(timeline.dt, span / _MOST_STEPS)
     elif not longest > 0:
@@ -68,4 +68,6 @@ def _estimate(engine: Engine, t: float, names: tuple[str, ...], cloud: Cloud) ->
     belief = engine.belief
     worst = max(health(belief.streaks, belief.cloud), health(belief.streaks, cloud))
     versions, summary = belief.parameters.versions, cloud.summary()[: 2 + len(names), : len(names)]
-    return Estimate(t, names, summary, cloud.n, cloud.ess, "predict", 0.0, worst, versions)
+    return Estimate(
+        t, names, summary, cloud.n, cloud.ess, "predict", 0.0, worst, versions, resets=belief.resets
+    )

@@ -16,12 +16,16 @@ MOST_PERIODS = 10_000  # between two messages of a discrete-time model
 
 @dataclass(slots=True)
 class Timeline:
-    """The times of the first and the latest message, the last gap, and the inputs in force."""
+    """The times of the first and the latest message, the last gap, and the inputs in force.
+
+    If it is `fresh`, the state is that at the next message.
+    """
 
     start: float | None
     t: float
     dt: float
     inputs: Any
+    fresh: bool = False
 
     @classmethod
     def begin(cls, model: Model) -> Timeline:
@@ -30,8 +34,8 @@ class Timeline:
     def reach(self, model: Model, t: float) -> tuple[Timeline, tuple[Step, ...]]:
         """Move on to time `t`. The first message finds the state at its prior."""
         start, now, inputs, motion = self.start, self.t, self.inputs, model.motion
-        if start is None:
-            return Timeline(t, t, 0.0, inputs), ()
+        if start is None or (self.fresh and t >= now):
+            return Timeline(t if start is None else start, t, self.dt, inputs), ()
         if t <= now:
             if t == now:
                 return self, ()

@@ -275,7 +275,20 @@ class Update:
             latest, legs = self._origin, self._legs
             cloud = engine.present(latest, legs)
             summary, stop, quality = cloud.summary(), "predict", 0.0
-        belief = Belief(self._timeline, latest, legs, parameters, streaks, self._wear, self._serial)
+        old = engine.belief
+        belief = Belief(
+            self._timeline,
+            latest,
+            legs,
+            parameters,
+            streaks,
+            self._wear,
+            self._serial,
+            old.resets,
+            old.heard,
+            old.suspicions,
+            old.search,
+        )
         if parameters.sensitivity:
             summary[2:] += parameters.sensitivity.state_cov()
         elif engine.names is not engine.model.names:
@@ -296,6 +309,7 @@ class Update:
             rejected,
             elapsed,
             self._deadline is not None and elapsed > self._deadline,
+            belief.resets,
         )
 
     def innovation(self) -> Innovation | None:

@@ -9,7 +9,7 @@ import numpy as np
 from rtpf.engine import Engine
 from rtpf.errors import ModelError
 from rtpf.kernels.matrices import root, whitener
-from rtpf.legs import Jitter, Shift
+from rtpf.legs import Jitter, Redraw, Shift
 from rtpf.update import Update
 
 
@@ -26,7 +26,8 @@ def warm_up(engine: Engine) -> None:
     # Both kinds of sums, as a cloud's covariances may come apart later.
     for varied in (bool(sample.linear), False):
         engine.sampler.new_cloud(1).vary(varied)
-    nudges = Jitter(zeros[0], zeros, zeros), Shift(zeros[0])
+    redraw = Redraw(zeros[0], zeros[0], zeros)
+    nudges = redraw, Jitter(zeros[0], zeros, zeros), Shift(zeros[0])
     for name, sensor in list(model.sensors.items()) * 3:
         t += model.motion.period or 0.1
         # A function may well refuse made-up context; the real messages will tell.
@@ -38,5 +39,6 @@ def warm_up(engine: Engine) -> None:
             engine.rule.needed(update)
             for varied in {False, bool(sample.linear)}:
                 sampler.compile(varied, (*nudges, model.trial.step), update.cloud.readings)
+                sampler.compile(varied, (redraw,), update.cloud.readings)
             update.finish()
             update.innovation()

@@ -1,0 +1,88 @@
+"""Beliefs that start afresh, or that allow for motion which has gone unseen."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from rtpf.arrays import Floats
+from rtpf.belief import Belief, Search
+from rtpf.engine import Engine
+from rtpf.errors import ModelError, Refused
+from rtpf.fields import number
+from rtpf.functions import Step
+from rtpf.legs import Redraw
+from rtpf.linearise import mean_move
+from rtpf.parameters import Parameters
+from rtpf.regularisation import Wear
+
+WARY = 20  # readings, after unseen motion, in which each is compared with its prediction
+_UNSEEN = 2.0  # times the last step that an input drove
+
+
+def reset(
+    engine: Engine, state: Mapping[str, float] | None, std: Mapping[str, float] | None, time: bool
+) -> Belief:
+    model, old, prior = engine.model, engine.belief, engine.model.prior
+    means, deviations = _by_row(engine, state, "state"), _by_row(engine, std, "std")
+    mean, spread, scale = prior.mean.copy(), np.zeros(len(prior.mean)), np.ones(len(prior.mean))
+    for row in {*means, *deviations}:
+        mean[row], spread[row] = means.get(row, mean[row]), deviations.get(row, prior.std[row])
+        scale[row] = 0.0
+        if spread[row] < 0:
+            raise Refused("out_of_range", f"the std of {model.names[row]!r} must not be negative")
+    leg = Redraw.of(mean * (1 - scale), scale, np.diag(spread**2), engine.sampler.linear)
+    timeline = old.timeline.begin(model) if time else replace(old.timeline, fresh=True)
+    legs = () if scale.all() else (leg,)
+    parameters = begun(engine, old.parameters, leg)
+    return Belief(timeline, None, legs, parameters, {}, Wear(), old.serial + 1, old.resets + 1)
+
+
+def begun(engine: Engine, parameters: Parameters, leg: Redraw) -> Parameters:
+    """For particles that `leg` takes from the prior: they owe nothing to any parameter."""
+    if not (shadow := parameters.sensitivity):
+        return parameters
+    prior = engine.model.prior
+    cov = prior.cov * np.outer(leg.scale, leg.scale) + leg.spread @ leg.spread.T
+    shadow = shadow.begun(leg.centre + leg.scale * prior.mean, cov, np.zeros_like(shadow.slope))
+    return parameters._replace(sensitivity=shadow)
+
+
+def suspect(engine: Engine) -> Belief:
+    old, size = engine.belief, len(engine.model.names)
+    legs, search = old.legs, Search(old.search.attempts, old.search.careful, WARY, old.search.calm)
+    if (unseen := _driven(engine)).any():
+        cov = np.diag((_UNSEEN * unseen) ** 2)
+        legs += (Redraw.of(np.zeros(size), np.ones(size), cov, engine.sampler.linear),)
+    return replace(old, legs=legs, search=search)
+
+
+def _driven(engine: Engine) -> Floats:
+    """How far the inputs moved the state in the last step that had any."""
+    belief, model = engine.belief, engine.model
+    legs = (belief.cloud.legs if belief.cloud else ()) + belief.legs
+    if driven := [leg for leg in legs if type(leg) is Step and any(leg.u)]:
+        step = driven[-1]
+        idle = Step(step.t, step.dt, step.u._make([0.0] * len(step.u)), step.p, None)
+        with contextlib.suppress(ModelError), np.errstate(all="ignore"):
+            state = engine.present(belief.cloud, belief.legs).summary()[0]
+            moved = mean_move(model, state, step) - mean_move(model, state, idle)
+            # The direction of the missing steps is unknown too.
+            for unit in {each.unit for each in model.state.values()} - {""}:
+                alike = [each.unit == unit for each in model.state.values()]
+                moved[alike] = np.linalg.norm(moved[alike])
+            return np.where(np.isfinite(moved), moved, 0.0)
+    return np.zeros(len(model.names))
+
+
+def _by_row(engine: Engine, values: Mapping[str, float] | None, title: str) -> dict[int, float]:
+    if not isinstance(values, Mapping | None):
+        raise Refused("not_a_number", f"{title} must be a map of numbers by state")
+    for name in values or {}:
+        if name not in engine.names:
+            detail = f"there is no state {str(name)[:80]!r} among {list(engine.names)}"
+            raise Refused("unknown_field", detail)
+    return {engine.names.index(name): number(x, name) for name, x in (values or {}).items()}
