@@ -33,7 +33,7 @@ from rtpf.linearise import linearise_sensor
 from rtpf.model import Model
 from rtpf.parameters import Parameters
 from rtpf.rules import Rule, default_rule
-from rtpf.sensors import Reading, Sensor
+from rtpf.sensors import BaseSensor, Reading, Sensor
 from rtpf.vector.algebra import Matrix, dot, triangularise
 
 _CURVED = 0.25  # of the noise's deviation: the error of linearising that can be ignored
@@ -51,7 +51,7 @@ class Progress(NamedTuple):
     serial: int = 0
     calm: int = 0
     thin: float = 0.0
-    heard: Mapping[Any, Reading] = {}
+    heard: Mapping[BaseSensor, Reading] = {}
     sampled: Sampled | None = None
 
 

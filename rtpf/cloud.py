@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from rtpf.routines import Program
 from rtpf.sensors import Reading
 from rtpf.summing import sums_kernel
 from rtpf.vector.algebra import Matrix
+from rtpf.vector.emitter import PADDING
 from rtpf.workspace import NOWHERE, Source, Workspace, aligned_rows, read_only
 
 # Below this effective size the weighted covariance collapses and would mimic perfection.
@@ -49,7 +49,8 @@ class Cloud:
     `ess` is their effective size and `log_mean` the logarithm of their mean weight. The cloud
     also knows how more of them would be drawn: from ancestors in `origin` (None: the prior),
     along `legs`, weighed by `readings`, with the random numbers of `key`. Each of `spans`, a
-    first particle and a count, is a fair sample of the ancestors; a part of one is not.
+    first particle and a count, is a fair sample of the ancestors; a part of one is not. `lead` has
+    the reading, if any, that the cloud was begun for, and that a proposal is guided by.
 
     The states listed in `linear` are marginalised. The root of their covariance is the second row
     of `shared`, unless it is `varied`; then it follows the weights in `rows`. For smoothing,
@@ -66,6 +67,7 @@ class Cloud:
             angles.size + int(angles.sum()),
             (2 + angles.size, angles.size),
         )
+        self._frozen = False
         self._allocate(capacity)
         self.vary(False)
         self.begin(0, None, (), (), 0)
@@ -96,13 +98,19 @@ class Cloud:
     ) -> None:
         """Empty the cloud. `serial` tells it from the filter's other clouds, past and future."""
         self.serial, self.origin, self.legs = serial, origin, legs
-        self.readings, self.key = readings, key
+        self.readings, self.lead, self.key = readings, readings[:1], key
         self.n, self.ess, self.log_mean = 0, 0.0, -math.inf
         self.tabulated = self.arranged = False
         self.program: Program | None = None
         self.how, self.source = 0, NOWHERE
         self.spans: list[tuple[int, int]] = []
         self._generation: Generation | None = None
+        self._kept: Cloud | None = None
+
+    @property
+    def even(self) -> bool:
+        """Whether its weights are better passed on than resampled."""
+        return self.ess >= EVEN * self.n
 
     def append(self, states: Floats, log_weights: Floats) -> None:
         """Add particles that were made elsewhere."""
@@ -174,18 +182,43 @@ class Cloud:
         for array in (self.rows, self.table, self.order):
             array[..., self.n :] = 0
 
-    def copy(self, generations: int) -> Cloud:
-        """An independent cloud that holds just the particles in use, and so its forebears."""
-        twin = copy.copy(self)
-        twin.origin = self.origin.copy(generations - 1) if self.origin and generations > 1 else None
-        twin._allocate(self.n)
-        twin.vary(self.varied)
-        twin.rows[:, : self.n], twin.parents[:] = self.rows[:, : self.n], self.parents[: self.n]
-        twin.shared[:], twin.sums[:] = self.shared, self.sums
-        twin.tabulated = twin.arranged = False
-        if twin.origin:  # what more particles would be drawn from
-            _, logs, table, n, carried, offset = self.source
-            twin.source = twin.origin.rows, logs[:n].copy(), table[:n].copy(), n, carried, offset
+    def copy(self) -> Cloud:
+        """The particles in use, without their origin, in a cloud that can take no more."""
+        twin, n = self._twin(), self.n
+        twin.rows = rows = self.rows[
+            : len(self.particles) + 1 + self._carried, : n + PADDING
+        ].copy()
+        twin.particles, twin.log_weights = rows[: self.angles.size], rows[self.angles.size]
+        twin.sums = self.sums.copy()
+        twin.table = np.empty(n + resampling.SLACK, np.uint32)
+        twin.order = np.empty(n + resampling.SLACK, np.uint32)
+        if self.linear:
+            twin.shared = self.shared.copy()
+        if self.lineage:
+            twin.parents = self.parents[:n].copy()
+        # A program belongs to one filter. Whichever needs more particles plans them again.
+        twin.origin = twin.program = twin._kept = None
+        twin.tabulated, twin.arranged, twin._frozen, twin.source = False, False, True, NOWHERE
+        del twin.target, twin.readable
+        return twin
+
+    def kept(self, ancestors: bool) -> Cloud:
+        """A finished cloud, with its origin or without, in memory that is never used again.
+
+        However often it is asked for, its particles are copied once.
+        """
+        own = self if self._frozen else self._kept
+        if own is None:
+            own = self._kept = self.copy()
+        origin = self.origin.kept(False) if ancestors and self.origin else None
+        if own.origin is not origin:
+            own = own._twin()
+            own.origin = origin
+        return own
+
+    def _twin(self) -> Cloud:
+        twin = object.__new__(Cloud)  # `copy.copy` takes several times as long
+        twin.__dict__ = self.__dict__.copy()
         return twin
 
 

@@ -22,7 +22,7 @@ from rtpf.model import Model
 from rtpf.outlook import forecast, smoothed
 from rtpf.proposals import Guide
 from rtpf.rules import Fixed, Rule, default_rule
-from rtpf.snapshot import Snapshot
+from rtpf.snapshot import Snapshot, set_aside
 from rtpf.update import Update
 from rtpf.warmup import warm_up
 
@@ -274,12 +274,25 @@ class ParticleFilter:
         return residual, std, found.ratio
 
     def snapshot(self) -> Snapshot:
-        """Everything needed to go on from here. It costs a copy of the last two clouds."""
-        engine, cloud = self._engine, self._engine.belief.cloud
-        belief = replace(engine.belief, cloud=cloud and cloud.copy(generations=2))
+        """Everything needed to go on from here. It costs a copy of a cloud that has none yet."""
+        engine, belief = self._engine, set_aside(self._engine.belief)
         seed, calibrations = engine.sampler.seed, self._tracking.calibrations
         progress = self._acquisition.progress if self._acquisition else None
-        return Snapshot(self.model, self._layout, seed, belief, calibrations, progress)
+        joint = self._acquisition.engine.model if self._acquisition else self.model
+        return Snapshot(self.model, joint, self._layout, seed, belief, calibrations, progress)
+
+    def state(self, snapshot: Snapshot | None = None) -> dict[str, Any]:
+        """A snapshot, by default of now, as dicts, lists, numbers, text, None and bytes."""
+        from rtpf.snapshot_forms import state_of
+
+        return state_of(snapshot or self.snapshot())
+
+    def load(self, state: Any) -> Snapshot:
+        """The snapshot that `state` gave. `ValueError` if it is damaged or of another model."""
+        from rtpf.snapshot_loading import loaded
+
+        acquiring = self._acquisition.engine if self._acquisition else None
+        return loaded(state, self._layout, self._tracking, acquiring)
 
     def restore(self, snapshot: Snapshot) -> None:
         """Go back to a snapshot. The same messages then give the same estimates."""
@@ -295,6 +308,7 @@ class ParticleFilter:
             if not self._acquisition:
                 raise ValueError("the snapshot is of a filter with other settings")
             engine = self._acquisition.engine
+            engine.calibrations = snapshot.belief.parameters.calibrations
         engine.restore(snapshot.seed, snapshot.belief)
         self._engine = engine
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import itertools
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -20,12 +21,18 @@ from rtpf.sensors import Sensor
 # Given a function of a step, the step, and arrays by parameter: the function's result for those.
 _Vary = Callable[[Callable[[Step], Any], Step, Mapping[str, Any], Noise], Any]
 
+# Filters of one model share its joint model, as their snapshots' readings name its sensors.
+_JOINT = weakref.WeakValueDictionary[Model, Model]()
+
 
 def joint_model(model: Model) -> Model:
-    try:
-        return _joint(model, _as_arrays)
-    except ModelError:  # a function needs its parameters as plain numbers
-        return _joint(model, _to_first_order)
+    if (joint := _JOINT.get(model)) is None:
+        try:
+            joint = _joint(model, _as_arrays)
+        except ModelError:  # a function needs its parameters as plain numbers
+            joint = _joint(model, _to_first_order)
+        _JOINT[model] = joint
+    return joint
 
 
 def kalman_parameters(model: Model, joint: Model) -> list[str]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from rtpf.arrays import Floats
 from rtpf.cells import Cells
-from rtpf.cloud import DEGENERATE, EVEN, Cloud
+from rtpf.cloud import DEGENERATE, Cloud
 from rtpf.functions import Step
 from rtpf.kernels import jitter
 from rtpf.kernels.matrices import scatter
@@ -59,7 +59,7 @@ class Regulariser:
     def renew(self, cloud: Cloud, wear: Wear, coming: tuple[Step, ...]) -> tuple[Wear, Legs]:
         """The jitter, if any, that `cloud` needs before it takes the `coming` steps."""
         copied, n, origin = wear.copied, cloud.n, cloud.origin
-        if cloud.ess < EVEN * n:
+        if not cloud.even:
             copied += (n / cloud.ess - 1) ** 0.5
         if origin and origin.n != n:
             copied += abs(1 - origin.n / n)

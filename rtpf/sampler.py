@@ -11,7 +11,7 @@ import numpy as np
 
 from rtpf.ancestry import Ancestry
 from rtpf.arrays import Floats
-from rtpf.cloud import EVEN, Cloud
+from rtpf.cloud import Cloud
 from rtpf.composer import Composer
 from rtpf.errors import ModelError
 from rtpf.kernels.blocks import FRESH, INHERIT, LINEAGE, PICK, QUASI, SUM, TABLE, WALK
@@ -74,8 +74,8 @@ class Sampler:
 
     def _plan(self, cloud: Cloud, resample: bool) -> Program:
         """Settle how a cloud's particles are drawn."""
-        origin, proposal = cloud.origin, self._proposal if cloud.readings else None
-        how = self._how if cloud.readings else SUM
+        origin, proposal = cloud.origin, self._proposal if cloud.lead else None
+        how = self._how if cloud.lead else SUM
         if origin is None:
             cloud.how, cloud.source = how | FRESH, NOWHERE
             cloud.program = self.composer.program(None, cloud.legs, cloud.readings, proposal)
@@ -83,7 +83,7 @@ class Sampler:
         how |= PICK | LINEAGE if cloud.lineage else PICK
         if proposal and proposal.looks_ahead and (tilt := self._tilt(cloud, origin, proposal)):
             cloud.how, cloud.source = how | TABLE | INHERIT, tilt
-        elif origin.ess >= EVEN * origin.n and not resample:
+        elif origin.even and not resample:
             cloud.how = how | INHERIT | TABLE * self.quasi | WALK * (cloud.spans[0][1] != origin.n)
             cloud.source = self.ancestry.kept(origin, self.seed)
         else:
@@ -93,13 +93,12 @@ class Sampler:
 
     def prepare(self, origin: Cloud) -> None:
         """Do what drawing from a cloud would start with."""
-        even = origin.ess >= EVEN * origin.n
-        (self.ancestry.kept if even else self.ancestry.resampled)(origin, self.seed)
+        (self.ancestry.kept if origin.even else self.ancestry.resampled)(origin, self.seed)
 
     def warm_up(self, cloud: Cloud) -> None:
         """Load the kernels that do not depend on the model."""
-        self.ancestry.resampled(cloud.copy(generations=1), self.seed)
-        self.workspace.warm_up(cloud.copy(generations=1))
+        self.ancestry.resampled(cloud.copy(), self.seed)
+        self.workspace.warm_up(cloud.copy())
         self._spare.touch()
 
     def compile(self, varied: bool, legs: Legs, readings: tuple[Reading, ...]) -> None:
@@ -120,6 +119,8 @@ class Sampler:
         self, cloud: Cloud, spans: Sequence[tuple[int, int]], start: int, stop: int
     ) -> Floats:
         """Where a cloud's particles were before its last leg if it has such spans: (states, n)."""
+        if not cloud.program:
+            self._plan(cloud, False)
         origin, parts = cloud.origin, []
         program = self.composer.program(origin.varied if origin else None, cloud.legs[:-1])
         how, spare = cloud.how & ~(SUM | LINEAGE), self._begin_spare(origin, cloud.key)
@@ -134,11 +135,14 @@ class Sampler:
     def reweigh_into(self, cloud: Cloud, earlier: Cloud, size: int) -> None:
         """Start with so many particles of `earlier`, which lacks only the cloud's last reading."""
         last = self.composer.program(earlier.varied, (), cloud.readings[-1:])
-        assert earlier.program
-        cloud.how, cloud.source, cloud.program = earlier.how, earlier.source, earlier.program
-        if len(cloud.readings) > len(earlier.readings):  # else there are too many to draw more
+        cloud.how, cloud.source, cloud.lead = earlier.how, earlier.source, earlier.lead
+        cloud.program = earlier.program  # a snapshot's has none
+        if earlier.program and len(cloud.readings) > len(
+            earlier.readings
+        ):  # else no more are drawn
             cloud.program = earlier.program.followed_by(last)
-        cloud.spans, cloud.shared[0] = list(earlier.spans), earlier.shared[1]
+        cloud.spans = [span for span in earlier.spans if span[0] < size]
+        cloud.shared[0] = earlier.shared[1]
         # Evenly spaced ones would share the leading bits of their Sobol points.
         how, source = (
             WALK * (size < earlier.n) | _LOAD | SUM | LINEAGE * cloud.lineage,
@@ -167,7 +171,8 @@ class Sampler:
     def scatter(self, cloud: Cloud, state: Floats, legs: Legs, size: int) -> Floats:
         """Where copies of one state are after `legs`, (states, size)."""
         spare = self._begin_spare(cloud, cloud.key)
-        spare.rows[:, :size], spare.particles[:, :size] = cloud.rows[:, :1], state[:, None]
+        spare.rows[: len(cloud.rows), :size] = cloud.rows[:, :1]
+        spare.particles[:, :size] = state[:, None]
         program = self.composer.program(cloud.varied, legs)
         self.workspace.run(program, 0, NOWHERE, spare, 0, size, (0, size), self.seed)
         return spare.particles[:, :size].copy()
@@ -201,7 +206,7 @@ class Sampler:
 
     def _tilt(self, cloud: Cloud, origin: Cloud, proposal: Proposal) -> Source | None:
         """The ancestors' chances when each is judged by where it would go without noise."""
-        program = self.composer.program(origin.varied, cloud.legs, cloud.readings, proposal, True)
+        program = self.composer.program(origin.varied, cloud.legs, cloud.lead, proposal, True)
         logs, source = np.empty(origin.n), origin.as_source(origin.order)
         for start in range(0, origin.n, self.most):
             spare, size = self._begin_spare(origin, cloud.key), min(origin.n - start, self.most)
