@@ -1,6 +1,7 @@
 """The `launch` command."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,39 +9,71 @@ from rich.console import Console
 from rich.text import Text
 
 from rtpf_launch import assembly, view
-from rtpf_launch.outcome import check_files, check_used, report, units
-from rtpf_launch.plan import plan
+from rtpf_launch.janitor import janitor
+from rtpf_launch.outcome import check_files, check_used, is_recording, report, units
+from rtpf_launch.plan import filter_names, plan
 from rtpf_launch.processes import Sockets, serve
 from rtpf_launch.rig import Rig
 from rtpf_launch.supervisor import Supervisor
 from rtpf_nodes.results import open_table
+from rtpf_nodes.wire import Fields
 
 
 def launch(
     rig: Rig, changes: Sequence[str], duration: float | None, output: Path | None, as_json: bool
 ) -> None:
     """`duration` (s) limits a rig that is fed from outside."""
-    model, nodes = assembly.model_if_any(rig), plan(rig, changes)
+    model, console = assembly.model_if_any(rig), Console(stderr=as_json)
     log = rig.path.parent / rig.player.log if rig.player else None
-    check_files(rig, log, output)
-    console = Console(stderr=as_json)
-    with open_table(output) as table:
-        results = assembly.build_results(model, table)
-        supervisor = Supervisor(nodes, results, lambda line: console.print(Text(line)))
+    sheet, recording = _outputs(rig, output)
+    check_files(rig, log, sheet)
+    check_files(rig, log, recording)
+    finite = bool(duration or log or (rig.simulator and rig.simulator.duration))
 
-        async def work(sockets: Sockets) -> None:
-            viewer = asyncio.create_task(view.show(console, supervisor, units(model)))
-            try:
-                await supervisor.run(sockets.subscriber(), duration)
-            finally:
-                viewer.cancel()
+    def say(line: str) -> None:
+        console.print(Text(line), soft_wrap=True)
 
-        serve(work)
+    with janitor() as keeper:
+        nodes = plan(rig, changes, Path(keeper.folder), recording)
+        with open_table(sheet) as table:
+            results = assembly.build_results(model, table)
+            supervisor = Supervisor(nodes, results, say, rig.supervisor.patience, finite)
+
+            async def work(sockets: Sockets) -> None:
+                viewer = asyncio.create_task(view.show(console, supervisor, units(model)))
+                try:
+                    await supervisor.run(sockets.subscriber(), keeper, duration)
+                finally:
+                    viewer.cancel()
+
+            for node in nodes.values():
+                say(f"{node.name} publishes on {node.endpoint}")
+            serve(work)
     summary = supervisor.summary()
-    if (
-        log
-        and supervisor.statuses.get("filter" if model else "calibrator", {}).get("state")
-        == "finished"
-    ):
-        check_used(log, summary["nodes"], model)
+    if recording:
+        summary["recordings"] = [str(file) for file in nodes["recorder"].files]
+    users = filter_names(rig) or ["calibrator"]
+    if log and all(supervisor.lives[name].finished for name in users):
+        together = _together([summary["nodes"][name] for name in users])
+        # What a killed node had used since its last heartbeat was never counted.
+        if not (summary["restarts"] and results.latest):
+            check_used(log, {nodes[users[0]].kind: together}, model)
     report(summary, results, model, as_json)
+
+
+def _outputs(rig: Rig, output: Path | None) -> tuple[Path | None, Path | None]:
+    """The CSV file and the recording."""
+    if output and is_recording(output):
+        return None, output.absolute()
+    recording = rig.path.parent / rig.recorder.output if rig.recorder.output else None
+    if recording and not is_recording(recording):
+        raise rig.error("recorder.output", f"{recording.name} should end in .mcap")
+    return output, recording
+
+
+def _together(nodes: list[Fields]) -> Fields:
+    counts = {
+        key: sum((Counter(node[key]) for node in nodes), Counter[str]())
+        for key in ("counters", "refused")
+    }
+    return {key: value for node in nodes for key, value in node.items()} | counts

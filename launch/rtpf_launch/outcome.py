@@ -9,7 +9,7 @@ from rich.text import Text
 from rtpf import Model
 from rtpf_launch import view
 from rtpf_launch.rig import Rig
-from rtpf_nodes.errors import UsageError
+from rtpf_nodes.errors import UsageError, printable
 from rtpf_nodes.logs import read_log
 from rtpf_nodes.results import Results
 from rtpf_nodes.wire import Fields
@@ -62,5 +62,9 @@ def report(summary: Fields, results: Results, model: Model | None, as_json: bool
     console.print()
     for name, status in summary["nodes"].items():
         console.print(Text(f"{name}: {view.counts(status) or 'no messages'}"))
+    for gap in summary.get("restarts", [])[-10:]:
+        console.print(view.restart(gap), soft_wrap=True)
+    if files := summary.get("recordings"):
+        console.print(Text(printable(f"recorded in {', '.join(files)}")), soft_wrap=True)
     if lost := summary.get("lost_messages"):
         console.print(Text(f"{lost} messages were lost between the nodes", style="red"))

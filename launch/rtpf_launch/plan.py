@@ -1,54 +1,124 @@
 """Which nodes a rig has, and how they are connected."""
 
+import itertools
+import re
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from rtpf_launch.options import path_change
 from rtpf_launch.rig import Rig
+from rtpf_nodes import topics
 from rtpf_nodes.endpoints import checked, free_endpoints
 from rtpf_nodes.errors import UsageError
 from rtpf_nodes.node import SOURCES
 
+_TAKEN = (*SOURCES, "calibrator", "recorder", "supervisor", "start")
+
 
 @dataclass
 class Planned:
-    """A node, with the arguments of the `rtpf` command that runs it and who must listen to it."""
+    """A node, with the arguments of the `rtpf` command that runs it and who must listen to it.
+
+    A recorder has `files`, one for each life.
+    """
 
     name: str
+    kind: str
     endpoint: str
     arguments: list[str] = field(default_factory=list)
     subscribers: set[str] = field(default_factory=set)
+    files: list[Path] = field(default_factory=list)
+
+    def command(self, life: int, sent: float | None) -> list[str]:
+        """The arguments for a life, counted from 0. The stream has been `sent` up to that stamp."""
+        if self.files:
+            if life and self.files[-1].exists():
+                first = self.files[0]
+                names = (first.with_stem(f"{first.stem}.{n}") for n in itertools.count(2))
+                self.files.append(next(name for name in names if not name.exists()))
+            return [*self.arguments, f"--output={self.files[-1]}"]
+        resumes = life and self.kind in SOURCES and sent is not None
+        return [*self.arguments, f"--start={sent!r}"] if resumes else self.arguments
 
 
-def plan(rig: Rig, changes: Sequence[str]) -> dict[str, Planned]:
-    source = rig.source
-    if not (source or rig.outside):
+def plan(
+    rig: Rig, changes: Sequence[str], folder: Path, recording: Path | None
+) -> dict[str, Planned]:
+    """State files that the rig does not name are put in `folder`."""
+    if not (rig.source or rig.outside):
         raise UsageError(f"{rig.path.name} has no [simulator], [player] or filter.subscribe")
-    wanted = (source, rig.model and "filter", rig.calibrator.sensors and "calibrator")
-    names = [name for name in wanted if name]
+    if rig.model and not (rig.source or rig.filter.subscribe):
+        raise rig.error("filter.subscribe", "the filter has no source")
+    kinds = {rig.source: rig.source} if rig.source else {}
+    kinds |= dict.fromkeys(filter_names(rig), "filter")
+    kinds |= {"calibrator": "calibrator"} if rig.calibrator.sensors else {}
+    kinds |= {"recorder": "recorder"} if recording else {}
+    given = {kind: getattr(rig, kind).publish for kind in kinds.values()}
     nodes = {
-        name: Planned(name, checked(getattr(rig, name).publish or free))
-        for name, free in zip(map(str, names), free_endpoints(len(names)), strict=True)
+        name: Planned(name, kind, checked(given.pop(kind, None) or free))
+        for (name, kind), free in zip(kinds.items(), free_endpoints(len(kinds)), strict=True)
     }
     settings = [str(rig.path), *(f"--set={change}" for change in changes)]
-    for name, node in nodes.items():
-        if name == "player" and rig.player:
-            log = rig.path.parent / rig.player.log
-            node.arguments += ["play", str(log), f"--speed={rig.player.speed}"]
-            node.arguments += ["--insecure"] * rig.insecure
-            node.arguments += [f"--refitted={sensor}" for sensor in rig.calibrator.sensors]
+    for node in nodes.values():
+        if node.kind in SOURCES:
+            node.arguments += [*_source(rig, settings), "--wait-for=start"]
+        elif node.kind == "recorder" and recording:
+            node.arguments, node.files = ["record", *rig.outside], [recording]
         else:
-            node.arguments += ["simulate" if name == "simulator" else name, *settings]
+            node.arguments += _estimator(rig, node, settings, folder)
         node.arguments += [f"--publish={node.endpoint}", "--supervised"]
-        if name in SOURCES:
-            node.arguments.append("--wait-for=start")
-            continue
-        outside = rig.filter.subscribe if name == "filter" else rig.outside
-        if name == "filter" and not (source or outside):
-            raise rig.error("filter.subscribe", "the filter has no source")
-        node.arguments += [f"--subscribe={each}" for each in outside]
         for other in nodes.values():
-            if other is not node:
-                other.subscribers.add(name)
+            if node.kind not in SOURCES and other.kind not in (node.kind, "recorder"):
+                other.subscribers.add(node.name)
                 node.arguments.append(f"--subscribe={other.endpoint}")
-                node.arguments += [f"--follow={other.name}"] * (other.name != "calibrator")
+                if (node.kind, other.kind) != ("filter", "calibrator"):
+                    node.arguments.append(f"--follow={other.name}")
     return nodes
+
+
+def _source(rig: Rig, settings: list[str]) -> list[str]:
+    if rig.player:
+        arguments = ["play", str(rig.path.parent / rig.player.log), f"--speed={rig.player.speed}"]
+        arguments += ["--insecure"] * rig.insecure
+        return arguments + [f"--refitted={sensor}" for sensor in rig.calibrator.sensors]
+    assert rig.simulator is not None
+    # A restarted simulator must go on with the same truth.
+    unseeded = rig.simulator.seed is None and rig.seed is None
+    return ["simulate", *settings, *[f"--seed={secrets.randbits(63)}"] * unseeded]
+
+
+def _estimator(rig: Rig, node: Planned, settings: list[str], folder: Path) -> list[str]:
+    named = getattr(rig, node.kind).state
+    state = rig.path.parent / named if named else folder / f"{node.kind}.state"
+    arguments = [node.kind, *settings]
+    if node.kind == "filter" and rig.fleet.split:
+        state = state.with_stem(f"{state.stem}.{node.name}")
+        arguments.append(f"--name={node.name}")
+    arguments += [f"--set={change}" for change in path_change(f"{node.kind}.state", state)]
+    outside = rig.filter.subscribe if node.kind == "filter" else rig.outside
+    return arguments + [f"--subscribe={each}" for each in outside]
+
+
+def filter_names(rig: Rig) -> list[str]:
+    split = rig.fleet.split
+    if not (rig.model and split):
+        return ["filter"] if rig.model else []
+    for name, patterns in split.items():
+        if not re.fullmatch(r"\w[\w-]{0,63}", name, re.ASCII) or name in _TAKEN:
+            problem = f"should be up to 64 letters, digits, _ or -, and none of {list(_TAKEN)}"
+            raise rig.error("fleet.split", f"the name {name!r} {problem}")
+        for pattern in patterns:
+            if not pattern or not re.fullmatch(r"[^/*]*\*?", pattern):
+                problem = f"{pattern!r} is neither a vehicle's name nor its start and a *"
+                raise rig.error(f"fleet.split.{name}", problem)
+    if len({name.lower() for name in split}) < len(split):
+        raise rig.error("fleet.split", "two names differ only in case, so their files may be one")
+    for (one, these), (other, those) in itertools.combinations(split.items(), 2):
+        for pair in itertools.product(these, those):
+            first, second = sorted(topics.prefixes(pair))
+            if second.startswith(first):
+                problem = f"{pair[0]!r} of {one} and {pair[1]!r} of {other} overlap"
+                raise rig.error("fleet.split", problem)
+    return list(split)

@@ -91,6 +91,15 @@ class FleetTable(_Table):
     expire: Annotated[float, Field(gt=0, allow_inf_nan=True)] = 60.0
 
 
+class RecorderTable(_Table):
+    output: str | None = None
+    publish: str | None = None
+
+
+class SupervisorTable(_Table):
+    patience: Annotated[float, Field(ge=1, allow_inf_nan=True)] = 60.0
+
+
 class LostTable(_Table):
     states: Annotated[list[str], Field(min_length=1)]
     distance: Positive
@@ -113,6 +122,8 @@ class Rig(_Table):
     fleet: FleetTable = FleetTable()
     simulator: SimulatorTable | None = None
     player: PlayerTable | None = None
+    recorder: RecorderTable = RecorderTable()
+    supervisor: SupervisorTable = SupervisorTable()
     campaign: CampaignTable = CampaignTable()
 
     _path: Path

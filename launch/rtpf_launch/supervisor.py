@@ -1,129 +1,162 @@
-"""Starts a rig's nodes, lets the source go once all are connected, and stops them all."""
+"""Starts a rig's nodes, lets the source go once all are connected, and keeps them running."""
 
 import asyncio
-import contextlib
-import sys
+import itertools
+import signal
 import time
 from collections.abc import Callable
 
+from rtpf_launch.child import TICK, Child
+from rtpf_launch.janitor import Janitor
+from rtpf_launch.listener import Listener
+from rtpf_launch.lives import LOOP, Lives
 from rtpf_launch.plan import Planned
-from rtpf_nodes import wire
-from rtpf_nodes.errors import NodeFailed, UsageError, printable
-from rtpf_nodes.node import SOURCES, Turns, acknowledge
+from rtpf_nodes.errors import NodeFailed, UsageError
+from rtpf_nodes.node import SOURCES
 from rtpf_nodes.results import Results
-from rtpf_nodes.tally import Tally
 from rtpf_nodes.transport import Subscriber
+from rtpf_nodes.wire import Fields
 
-_NAME = "supervisor"
-_GRACE = 2.0  # s between asking a node to stop and killing it
+NAME = "supervisor"
+_HOPELESS = 10  # deaths in a row, at which a launch that should end is given up
+_STARTING = 10  # times the patience, for a start, which may compile
 
 
 class Supervisor:
-    """`say` is given each line that a node prints."""
+    """`say` is given each line for the user. A node hangs if it is silent for `patience` (s).
+
+    A launch that is `finite` fails if a node cannot be kept running; any other keeps trying.
+    """
 
     def __init__(
-        self, nodes: dict[str, Planned], results: Results, say: Callable[[str], None]
+        self,
+        nodes: dict[str, Planned],
+        results: Results,
+        say: Callable[[str], None],
+        patience: float,
+        finite: bool,
     ) -> None:
         self.nodes, self.results, self._say = nodes, results, say
-        self.statuses: dict[str, wire.Fields] = {}
-        self.tally = Tally(_NAME)
-        self.started: float | None = None
+        self._patience, self._finite = patience, finite
+        self.lives = {name: Lives(name) for name in nodes}
+        self._source = next((name for name in nodes if name in SOURCES), None)
+        self._children: dict[str, Child] = {}
+        self._listener = Listener(results, self._hear, everything="player" in nodes)
+        self._began: float | None = None
+        self._going, self._ended = False, asyncio.Event()
 
-    async def run(self, subscriber: Subscriber, duration: float | None) -> None:
+    async def run(self, subscriber: Subscriber, janitor: Janitor, duration: float | None) -> None:
         """Until the stream has been worked through, or for `duration` (s) from the start."""
-        processes: dict[str, asyncio.subprocess.Process] = {}
-        tasks: list[asyncio.Task[None]] = []
+        self._subscriber = subscriber
+        endpoints = [node.endpoint for node in self.nodes.values()]
+        keepers = {name: asyncio.create_task(self._keep(name, janitor)) for name in self.nodes}
+        tasks = [*keepers.values()]
+        tasks.append(asyncio.create_task(self._listener.listen(subscriber, endpoints, NAME)))
         try:
-            for name, node in self.nodes.items():
-                processes[name] = await asyncio.create_subprocess_exec(
-                    *(sys.executable, "-P", "-u", "-m", "rtpf_launch", *node.arguments),
-                    stdin=asyncio.subprocess.PIPE,
-                    stdout=asyncio.subprocess.PIPE,
-                    stderr=asyncio.subprocess.STDOUT,
-                    start_new_session=True,  # Ctrl-C reaches us alone
-                    limit=1 << 24,
-                )
-            watchers = {n: asyncio.create_task(self._watch(n, p)) for n, p in processes.items()}
-            listener = asyncio.create_task(self._listen(subscriber, duration))
-            tasks = [*watchers.values(), listener]
             # A source ends by itself, and only its exit status says whether all was well.
-            awaited = [listener, *(watchers[name] for name in SOURCES if name in watchers)]
-            pending = set(tasks)
-            while not all(task.done() for task in awaited):
-                done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
-                for task in done:
+            while not (self._source and keepers[self._source].done()):
+                await asyncio.wait(
+                    [task for task in tasks if not task.done()],
+                    timeout=TICK,
+                    return_when=asyncio.FIRST_COMPLETED,
+                )
+                for task in filter(asyncio.Task.done, tasks):
                     task.result()
-                if self._past(duration):
+                if duration and self._began and time.monotonic() > self._began + duration:
                     break
+            for lives in self.lives.values():
+                if lives.streak >= LOOP:
+                    raise NodeFailed(_crash_loop(lives))
         finally:
             for task in tasks:
                 task.cancel()
-            await asyncio.shield(asyncio.gather(*map(_stop, processes.values())))
+            await asyncio.shield(asyncio.gather(*map(Child.stop, self._children.values())))
 
-    async def _watch(self, name: str, process: asyncio.subprocess.Process) -> None:
-        assert process.stdout is not None
-        problem = ""
-        async for line in process.stdout:
-            text = printable(line.decode(errors="replace").rstrip())
-            if text.startswith("rtpf: error: "):
-                problem = text.removeprefix("rtpf: error: ")
-            else:
-                self._say(text)
-        status = await process.wait()
-        if problem:
-            raise UsageError(f"{name}: {problem}")
-        if status or name not in SOURCES or self.started is None:
-            raise NodeFailed(f"the {name} stopped with status {status}")
+    async def _keep(self, name: str, janitor: Janitor) -> None:
+        """Run a node again and again, until the stream has ended."""
+        node, lives = self.nodes[name], self.lives[name]
+        for life in itertools.count():
+            child = Child(self._say)
+            await child.start(node.command(life, self._listener.resume()), janitor)
+            self._children[name] = child
+            cause = await self._outlive(child, lives)
+            if child.problem:
+                raise UsageError(f"{name}: {child.problem}")
+            if self._ended.is_set():
+                return
+            if not (life or lives.status):
+                raise NodeFailed(f"the {name} {cause} before it was ready")
+            delay = lives.die(cause)
+            if name == self._source:
+                self._let_go(False)
+            if self._finite and lives.streak >= _HOPELESS:
+                raise NodeFailed(_crash_loop(lives))
+            if lives.streak < LOOP:
+                self._say(f"the {name} {cause}; restarting it in {delay:g} s")
+            elif lives.streak == LOOP or lives.streak.bit_count() == 1:
+                self._say(f"{_crash_loop(lives)}; still restarting it")
+            await asyncio.sleep(delay)
 
-    async def _listen(self, subscriber: Subscriber, duration: float | None) -> None:
-        topics = ["estimate", "truth", "calibration/", "status/", f"~node/{_NAME}"]
-        subscriber.connect([node.endpoint for node in self.nodes.values()], topics)
-        turns = Turns()
-        while not (self._all_finished() or self._past(duration)):
-            topic, fields = wire.decode(await subscriber.receive())
-            kind, _, name = topic.partition("/")
-            if kind != "status":
-                self.tally.follow(topic, fields.get("seq"))
-                self.results.take(topic, fields)
-            else:
-                self.statuses[name] = fields
-                acknowledge(subscriber, _NAME, name, fields)
-                if self.started is None and self._all_connected():
-                    subscriber.mark("node", "start")
-                    self.started = time.monotonic()
-                if name in SOURCES and fields["state"] == "finished":
-                    subscriber.mark("node", "start", False)
-            await turns.take()
+    async def _outlive(self, child: Child, lives: Lives) -> str:
+        """Returns how the process ended."""
+        while not await child.ends_within(TICK):
+            # Counted in ticks, so that a supervisor that was itself suspended blames no one.
+            lives.silence = 0.0 if self._held_back(lives) else lives.silence + TICK
+            if lives.silence > (limit := self._patience * (1 if lives.status else _STARTING)):
+                child.send(signal.SIGKILL)
+                await child.stop()
+                return f"sent no heartbeat for {limit:g} s"
+        return child.fate()
 
-    def _all_connected(self) -> bool:
-        return all(
-            name in self.statuses
-            and node.subscribers | {_NAME} <= set(self.statuses[name]["subscribers"])
-            for name, node in self.nodes.items()
+    def _held_back(self, lives: Lives) -> bool:
+        """A source that loses nothing cannot send even a heartbeat while a subscriber is behind."""
+        others = [each.status for each in self.lives.values() if each is not lives]
+        return (
+            lives.name == self._source
+            and lives.status.get("lossless") is True
+            and not self._ended.is_set()
+            and any(status.get("stale") is False for status in others)
         )
 
-    def _all_finished(self) -> bool:
-        return all(self.statuses.get(name, {}).get("state") == "finished" for name in self.nodes)
+    def _hear(self, name: str, status: Fields) -> None:
+        lives = self.lives.get(name)
+        if lives is None or not lives.hear(status, self._listener.t) or self._ended.is_set():
+            return
+        if all(each.finished for each in self.lives.values()):
+            # Until now the source has stayed, so that a restarted node could hear of the end.
+            self._ended.set()
+            self._let_go(False)
+            self._subscriber.mark("done", NAME)
+        elif not self._going and self._all_connected():
+            self._let_go(True)
+            self._began = self._began or time.monotonic()
 
-    def _past(self, duration: float | None) -> bool:
-        return bool(duration and self.started and time.monotonic() > self.started + duration)
+    def _let_go(self, going: bool) -> None:
+        self._going = going
+        self._subscriber.mark("node", "start", going)
 
-    def summary(self) -> wire.Fields:
-        keys = ("counters", "refused", "last_error", "unfused")
-        nodes = {
-            name: {key: status[key] for key in keys if key in status}
-            for name, status in self.statuses.items()
+    def _all_connected(self) -> bool:
+        """After the start, a source does not wait for a node that is down."""
+        due = {name for name, lives in self.lives.items() if lives.status or not self._began}
+        return all(
+            (self.nodes[name].subscribers & due) | {NAME}
+            <= set(self.lives[name].status.get("subscribers", ()))
+            for name in due | {self._source}
+            if name
+        )
+
+    def summary(self) -> Fields:
+        nodes = {name: lives.summary() for name, lives in self.lives.items() if lives.last}
+        counters = [self._listener.tally.counts, *(node["counters"] for node in nodes.values())]
+        return self.results.summary() | {
+            "nodes": nodes,
+            "lost_messages": sum(each.get("lost", 0) for each in counters),
+            "restarts": [each for lives in self.lives.values() for each in lives.restarts],
         }
-        counters = [self.tally.counts, *(node["counters"] for node in nodes.values())]
-        lost = sum(each.get("lost", 0) for each in counters)
-        return self.results.summary() | {"nodes": nodes, "lost_messages": lost}
 
 
-async def _stop(process: asyncio.subprocess.Process) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        process.terminate()
-        try:
-            await asyncio.wait_for(process.communicate(), _GRACE)
-        except TimeoutError:
-            process.kill()
-            await process.wait()
+def _crash_loop(lives: Lives) -> str:
+    return (
+        f"the {lives.name} is in a crash loop: it has died {lives.streak} times in a row, "
+        f"and last {lives.restarts[-1]['cause']}"
+    )

@@ -27,10 +27,11 @@ async def show(console: Console, supervisor: Supervisor, units: Mapping[str, str
             while True:
                 live.update(Group(_nodes(supervisor), *report(results, units)), refresh=True)
                 await asyncio.sleep(0.25)
-    for node in supervisor.nodes.values():
-        console.print(Text(f"{node.name} publishes on {node.endpoint}"))
-    shown = None
+    shown, stale = None, set[str]()
     while True:
+        before, stale = stale, {n for n, v in supervisor.lives.items() if "stale" in v.summary()}
+        for name in sorted(stale - before if shown else set[str]()):
+            console.print(Text(f"the {name} is stale: no messages are coming"))
         if results.latest is not shown:
             shown = results.latest
             console.print(_line(results), soft_wrap=True)
@@ -108,7 +109,9 @@ def _census(results: Results) -> Text:
 
 def counts(status: Fields) -> str:
     refused = {f"refused ({reason})": count for reason, count in status.get("refused", {}).items()}
-    return ", ".join(f"{n} {k}" for k, n in (status.get("counters", {}) | refused).items() if n)
+    counted = status.get("counters", {}) | refused | {"restarts": status.get("restarts")}
+    parts = [f"{n} {k}" for k, n in counted.items() if n]
+    return printable(", ".join(parts + ["stale"] * bool(status.get("stale"))))
 
 
 def _headline(estimate: Fields) -> Text:
@@ -132,11 +135,18 @@ def _line(results: Results) -> Text:
 
 def _nodes(supervisor: Supervisor) -> Table:
     rows = [
-        (name, node.endpoint, status.get("state", "starting"), counts(status))
-        for name, node in supervisor.nodes.items()
-        for status in [supervisor.statuses.get(name, {})]
+        (name, lives.status.get("state", "restarting" if lives.deaths else "starting"), account)
+        for name, lives in supervisor.lives.items()
+        for account in [counts(lives.summary())]
     ]
-    return text_table(("node", "publishes on", "state", "messages"), rows)
+    return text_table(("node", "state", "messages"), rows)
+
+
+def restart(gap: Fields) -> Text:
+    """A restart, with the part of the stream that it may have cost."""
+    back = "" if gap["seconds"] is None else f", and was back after {gap['seconds']:.1f} s"
+    span = f"from t = {gap['from']:.3f}" + ("" if gap["to"] is None else f" to {gap['to']:.3f}")
+    return Text(f"the {gap['node']} {gap['cause']}{back}; its gap is {span}", style="yellow")
 
 
 def text_table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> Table:
