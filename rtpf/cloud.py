@@ -24,6 +24,7 @@ from rtpf.workspace import NOWHERE, Source, Workspace, aligned_rows, read_only
 DEGENERATE = 5
 # Above this share of effective particles, resampling would add more noise than it removes.
 EVEN = 0.8
+_NO_NOTES: Floats = np.zeros((0, 0))
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Cloud:
             angles.size + int(angles.sum()),
             (2 + angles.size, angles.size),
         )
-        self._frozen = False
+        self._frozen, self.notes = False, _NO_NOTES
         self._allocate(capacity)
         self.vary(False)
         self.begin(0, None, (), (), 0)
@@ -102,7 +103,7 @@ class Cloud:
         self.n, self.ess, self.log_mean = 0, 0.0, -math.inf
         self.tabulated = self.arranged = False
         self.program: Program | None = None
-        self.how, self.source = 0, NOWHERE
+        self.how, self.source, self.noted = 0, NOWHERE, 0
         self.spans: list[tuple[int, int]] = []
         self._generation: Generation | None = None
         self._kept: Cloud | None = None
@@ -120,6 +121,16 @@ class Cloud:
         Workspace(self.angles.size).run(
             Program(self.varied), SUM, NOWHERE, self, start, stop, (0, 1), 0
         )
+
+    def note(self, low: int, high: int, expected: list[Floats]) -> None:
+        """Keep some particles' weights as they are at a step's last call into Python, and what
+        it `expected` if that was the last reading's sensor: `noted` rows of `notes` in all."""
+        self.noted = 1 + len(expected)
+        if len(self.notes) < self.noted:
+            self.notes = np.empty((self.noted, len(self.log_weights)))
+        self.notes[0, low:high] = self.log_weights[low:high]
+        for row, values in enumerate(expected, 1):
+            self.notes[row, low:high] = values
 
     def as_source(self, table: Table, offset: float = 0.0) -> Source:
         return self.rows, self.log_weights, table, self.n, self._carried, offset
@@ -199,7 +210,7 @@ class Cloud:
         # A program belongs to one filter. Whichever needs more particles plans them again.
         twin.origin = twin.program = twin._kept = None
         twin.tabulated, twin.arranged, twin._frozen, twin.source = False, False, True, NOWHERE
-        del twin.target, twin.readable
+        del twin.target, twin.readable, twin.notes
         return twin
 
     def kept(self, ancestors: bool) -> Cloud:

@@ -69,11 +69,34 @@ class Composer:
             else:
                 guide = proposal if leg is guided else None
                 self._move(program, trace, motion.constants, leg, guide, read, quiet)
+        program.moved = len(program.numbers), program.varied, read
         for trace, constants, context in () if quiet else read:
             routine = trace.routines.get(program.varied) or self._weighing(
                 trace, context[2], program
             )
             program.add(routine, constants, context)
+        return program
+
+    def expecting(
+        self, varied: bool | None, legs: Legs, reading: Reading, own: Program | None = None
+    ) -> Program:
+        """Its outputs are what the sensor would read after the legs, without its noise.
+
+        The step's `own` program, if that has the same legs unguided, saves tracing them again.
+        """
+        if own and not own.gaps:
+            program, (trace, constants, context) = own.without_readings(), own.moved[2][0]
+        else:
+            program, (trace, constants, context) = self.program(varied, legs), self._read(reading)
+        if not (routine := trace.routines.get(key := ("expecting", program.varied))):
+
+            def write(sketch: Sketch) -> None:
+                self._unmarginalise(sketch)
+                sketch.outputs = self._seen(sketch, trace, reading).call(sketch.states)
+
+            trace.routines[key] = routine = self._compile(write, program.varied, False, True, True)
+        program.add(routine, constants, context)
+        program.outputs = routine.outputs
         return program
 
     def _read(self, reading: Reading) -> _Read:
@@ -155,18 +178,15 @@ class Composer:
 
     def unmarginalising(self, varied: bool) -> Program:
         """Draws the marginalised states, in place of their means."""
-
-        def draw(sketch: Sketch) -> None:
-            rows = self._mover.linear
-            means = [sketch.states[row] for row in rows]
-            for row, x in zip(
-                rows, applied(sketch.root, sketch.normals(len(rows)), means), strict=True
-            ):
-                sketch.states[row] = x
-
         program = Program(varied)
-        program.add(self._other(draw, varied, False, False), [])
+        program.add(self._other(self._unmarginalise, varied, False, False), [])
         return program
+
+    def _unmarginalise(self, sketch: Sketch) -> None:
+        rows = self._mover.linear
+        drawn = applied(sketch.root, sketch.normals(len(rows)), [sketch.states[x] for x in rows])
+        for row, x in zip(rows, drawn, strict=True):
+            sketch.states[row] = x
 
     def _other(
         self, write: Callable[[Sketch], None], varied: bool, quiet: bool, leg: bool

@@ -263,15 +263,12 @@ class ParticleFilter:
         return innovation
 
     def surprise(self, update: Update) -> Surprise | None:
-        """A quick, rough `innovation` of an update that has just finished.
+        """A quick, rough `innovation` of an update that has just finished; None likewise.
 
         It gives the residuals by channel, their deviations by channel, and the test ratio.
+        The deviations allow for uncertain parameters.
         """
-        if not (found := update.innovation()):
-            return None
-        rows = found.residual.tolist(), (found.cov.diagonal() ** 0.5).tolist()
-        residual, std = (dict(zip(found.channels, row, strict=True)) for row in rows)
-        return residual, std, found.ratio
+        return update.surprise()
 
     def snapshot(self) -> Snapshot:
         """Everything needed to go on from here. It costs a copy of a cloud that has none yet."""

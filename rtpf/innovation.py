@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import NamedTuple, TypeAlias
@@ -92,21 +93,52 @@ def innovation_of(
 def compare(
     sensor: Sensor, reading: Reading, expected: Floats, gate: float
 ) -> tuple[Floats, Floats, float]:
-    """The mean residual over equally weighted `expected` readings, its scatter, and the test ratio.
-
-    The gate joins `gate` deviations of the prediction with the range in which the noise is as
-    sure to lie, so skewed and heavy-tailed noise keep their tails.
-    """
+    """The mean residual over equally weighted `expected` readings, its scatter, and the ratio."""
     rows = reading.present
     angles = np.array([sensor.angles[row] for row in rows])
     expected = expected if len(rows) == len(expected) else expected.take(rows, axis=0)
     observed = np.array([reading.values[row] - sensor.noise.mean[row] for row in rows])
     residual, cov = mean_residual(observed, expected, angles), scatter(expected, angles)
-    ratio = 0.0
-    for row, gap, variance in zip(rows, residual.tolist(), cov.diagonal().tolist(), strict=True):
-        reach = noise_reach(sensor.noise.parts[row], gate)[int(gap > 0)] * reading.stretch[row]
-        ratio = max(ratio, gap * gap / (gate * gate * variance + reach * reach + 1e-300))
-    return residual, cov, ratio
+    gaps, variances = residual.tolist(), cov.diagonal().tolist()
+    return residual, cov, judged(sensor, reading, gaps, variances, gate)[2]
+
+
+def surprise_of(
+    sensor: Sensor, reading: Reading, means: list[float], variances: list[float], gate: float
+) -> Surprise:
+    """Given the moments of every channel's prediction, without its noise."""
+    gaps, spreads, values, centres = [], [], reading.values, sensor.centres
+    for row in reading.present:
+        gap = values[row] - centres[row] - means[row]
+        gaps.append(math.remainder(gap, math.tau) if sensor.angles[row] else gap)
+        spreads.append(variances[row])
+    return judged(sensor, reading, gaps, spreads, gate)
+
+
+def judged(
+    sensor: Sensor, reading: Reading, gaps: list[float], variances: list[float], gate: float
+) -> Surprise:
+    """Given the residuals of the channels that the reading has, and their predictions' variances.
+
+    The gate joins `gate` deviations of the prediction with the range in which the noise is as
+    sure to lie, so skewed and heavy-tailed noise keep their tails.
+    """
+    residual, std, ratio, channels = {}, {}, 0.0, _channels(sensor, gate)
+    for index, row in enumerate(reading.present):
+        name, noise, below, above = channels[row]
+        gap, variance, stretch = gaps[index], variances[index], reading.stretch[row]
+        reach = (above if gap > 0 else below) * stretch
+        residual[name], std[name] = gap, math.sqrt(variance + noise * stretch * stretch)
+        if (share := gap * gap / (gate * gate * variance + reach * reach + 1e-300)) > ratio:
+            ratio = share
+    return residual, std, ratio
+
+
+@lru_cache(maxsize=256)
+def _channels(sensor: Sensor, gate: float) -> list[tuple[str, float, float, float]]:
+    """Each one's name, and its noise's variance and reach."""
+    parts = zip(sensor.channels, sensor.noise.std.tolist(), sensor.noise.parts, strict=True)
+    return [(name, std * std, *noise_reach(part, gate)) for name, std, part in parts]
 
 
 @lru_cache(maxsize=256)

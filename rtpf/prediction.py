@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from rtpf.arrays import Floats
 from rtpf.cloud import Cloud
+from rtpf.glimpse import Glimpse
 from rtpf.legs import Legs
 from rtpf.sampler import Sampler
 
@@ -14,7 +15,7 @@ class Predictor:
     """Keeps its last sample, so that a run of inputs costs one leg each."""
 
     def __init__(self, sampler: Sampler) -> None:
-        self._sampler = sampler
+        self._sampler, self.glimpse = sampler, Glimpse(sampler)
         self._sample = sampler.new_cloud(SIZE)
 
     def points(self, origin: Cloud | None, legs: Legs) -> Floats:

@@ -21,6 +21,7 @@ class Sketch:
 
     The root is in the cloud's rows if it is `varied`, and otherwise shared. A `quiet` sketch gets
     every noise at its mean. `check`, if set, is called with the context of each use.
+    `outputs` are left in the scratch.
     """
 
     def __init__(self, states: int, linear: int, varied: bool, quiet: bool = False) -> None:
@@ -28,6 +29,7 @@ class Sketch:
         self.log_weight: Any = row(states)
         self.varied, self.quiet, self.size = varied, quiet, 0
         self.root = self.root_places(linear, varied)
+        self.outputs: Vector = []
         self.check: Callable[[Any], None] | None = None
         self.drawn: tuple[list[Value], list[Value]] = [], []
 
@@ -68,7 +70,7 @@ class Routine:
     """`pieces` has the head of each record for `kernels.blocks` that a gap follows, and that gap.
 
     A `leg` moves on to new random streams; they are quasi-random only where that is of use.
-    `causes` say why there are gaps.
+    `causes` say why there are gaps. `outputs` is the scratch row of the sketch's first output.
     """
 
     def __init__(self, sketch: Sketch, leg: bool = False, quasi: bool = False) -> None:
@@ -85,6 +87,8 @@ class Routine:
         self.scratch_rows = self.derived = 0
         for value in normals + uniforms:
             self._keep(value)
+        self.outputs = self.scratch_rows
+        stores += [(self._keep(), cast(value)) for value in sketch.outputs]
         self.pieces: list[tuple[list[float], Gap]] = []
         opening = [len(normals), len(uniforms), leg, quasi]
         every = ordered([value for _, value in stores], lambda value: False)
@@ -123,9 +127,13 @@ class Program:
     """The records of the routines that a cloud's particles go through.
 
     `gaps` has the calls into Python, each with where it comes among `numbers`, and its context.
+    `moved` has the count of numbers and `varied` as they are after the legs, then the readings as
+    they were traced. `outputs` is that of the last routine, in a program that has any.
     """
 
-    __slots__ = ("derived", "gaps", "numbers", "scratch_rows", "varied")
+    __slots__ = ("derived", "gaps", "moved", "numbers", "outputs", "scratch_rows", "varied")
+    moved: tuple[int, bool, Any]
+    outputs: int
 
     def __init__(self, varied: bool) -> None:
         self.numbers: list[float] = []
@@ -146,6 +154,14 @@ class Program:
         self.derived += routine.derived
         if routine.scratch_rows > self.scratch_rows:
             self.scratch_rows = routine.scratch_rows
+
+    def without_readings(self) -> Program:
+        """For a program that has no gaps."""
+        end, varied, _ = self.moved
+        part = Program(varied)
+        part.numbers = self.numbers[:end]
+        part.derived, part.scratch_rows = self.derived, self.scratch_rows
+        return part
 
     def followed_by(self, other: Program) -> Program:
         both = Program(other.varied)

@@ -35,7 +35,7 @@ class Sampler:
         quasi: bool,
         threads: int,
     ) -> None:
-        self.model, self.seed, self.linear, self._proposal = (
+        self.model, self.seed, self.linear, self.proposal = (
             mover.model,
             seed,
             mover.linear,
@@ -74,7 +74,7 @@ class Sampler:
 
     def _plan(self, cloud: Cloud, resample: bool) -> Program:
         """Settle how a cloud's particles are drawn."""
-        origin, proposal = cloud.origin, self._proposal if cloud.lead else None
+        origin, proposal = cloud.origin, self.proposal if cloud.lead else None
         how = self._how if cloud.lead else SUM
         if origin is None:
             cloud.how, cloud.source = how | FRESH, NOWHERE
@@ -103,7 +103,7 @@ class Sampler:
 
     def compile(self, varied: bool, legs: Legs, readings: tuple[Reading, ...]) -> None:
         """Have every routine ready that such a step could need."""
-        proposal, composer = self._proposal, self.composer
+        proposal, composer = self.proposal, self.composer
         for start, some in ((varied, legs), (None, legs), (None, ())):
             composer.program(start, some, readings, proposal)
             composer.program(start, some, readings)

@@ -138,7 +138,7 @@ class Sensor(BaseSensor):
         for name, part in noise.items():
             if not (part.moments[1] and part.log_density(np.array(part.moments[:1])) < math.inf):
                 raise ModelError(f"the noise on {name!r} needs a positive spread")
-        self._centres: list[float] = self.noise.mean.tolist()
+        self.centres: list[float] = self.noise.mean.tolist()
         for name, std in zip(self.channels, self.noise.std.tolist(), strict=True):
             if f"{name}_std" not in self.fields:
                 self._levels[f"{name}_std"] = std
@@ -157,12 +157,12 @@ class Sensor(BaseSensor):
         for row, part in enumerate(self.noise.parts):
             if row not in rows:
                 gap = self._residual(row, results, values) * (1.0 / stretch[row])
-                level = part.log_density(self._centres[row] + gap) - np.log(stretch[row])
+                level = part.log_density(self.centres[row] + gap) - np.log(stretch[row])
                 total = total + where(np.isnan(values[row]), 0.0, level)
         return total
 
     def _residual(self, row: int, expected: Vector, values: Vector) -> Any:
-        gap = (values[row] - self._centres[row]) - expected[row]
+        gap = (values[row] - self.centres[row]) - expected[row]
         return where(np.isnan(values[row]), 0.0, wrap(gap) if self.angles[row] else gap)
 
     def noise_spread(self, rows: list[int], values: Vector, stretch: Vector) -> Matrix:

@@ -14,11 +14,11 @@ from rtpf.estimate import Estimate, Stop
 from rtpf.fields import Fields
 from rtpf.functions import Step, explain
 from rtpf.gate import health, streaks_after
-from rtpf.innovation import Innovation, innovation_of
+from rtpf.innovation import Innovation, Surprise, compare, innovation_of, judged, surprise_of
 from rtpf.legs import Legs
 from rtpf.pacing import GRANULE, Pacer, Script
 from rtpf.sampler import Sampler
-from rtpf.sensors import BaseSensor, Reading
+from rtpf.sensors import BaseSensor, Reading, Sensor
 from rtpf.timeline import Timeline
 
 MOST_READINGS = 64  # at one instant; further ones only reweight the particles there are
@@ -311,6 +311,23 @@ class Update:
             self._deadline is not None and elapsed > self._deadline,
             belief.resets,
         )
+
+    def surprise(self) -> Surprise | None:
+        """Available once the update has finished, until the next begins."""
+        engine, reading = self._engine, self._reading
+        if not reading or engine.ticket != self._ticket + 1:
+            return None
+        sensor, gate = reading.sensor, engine.gate.deviations
+        if not isinstance(sensor, Sensor):
+            return None
+        if self._fused:
+            means, variances = engine.predictor.glimpse(self.cloud, self._origin, self._legs)
+            return surprise_of(sensor, reading, means, variances, gate)
+        # From the gate's own sample, so that the ratio agrees with its verdict.
+        states = engine.predictor.points(self._origin, self._legs)
+        expected = engine.model.expect(sensor, states, reading.step)
+        gaps, cov, _ = compare(sensor, reading, expected, gate)
+        return judged(sensor, reading, gaps.tolist(), cov.diagonal().tolist(), gate)
 
     def innovation(self) -> Innovation | None:
         """Available once the update has finished, until the next begins."""

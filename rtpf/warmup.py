@@ -40,5 +40,6 @@ def warm_up(engine: Engine) -> None:
             for varied in {False, bool(sample.linear)}:
                 sampler.compile(varied, (*nudges, model.trial.step), update.cloud.readings)
                 sampler.compile(varied, (redraw,), update.cloud.readings)
+            engine.predictor.glimpse.warm_up(update.cloud.readings[0])
             update.finish()
             update.innovation()

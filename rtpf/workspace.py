@@ -134,6 +134,10 @@ class Workspace:
             )
         cloud.n, (cloud.ess, cloud.log_mean) = stop, verdict
 
+    def scratch_of(self, program: Program) -> Floats:
+        """Where a program that has just run on one block has left its outputs."""
+        return self.scratch if program.gaps else self._scratches[0]
+
     def _in_pieces(
         self, program: Program, how: int, cloud: Cloud, start: int, stop: int, fixed: Any
     ) -> Verdict:
@@ -149,7 +153,11 @@ class Workspace:
                 if cloud.linear:
                     cloud.shared[0] = cloud.shared[1]
                 key = gap, cloud, low, high
-                gap.call(context, *(self._views.get(key) or self._slice(*key)))
+                inputs, outputs = self._views.get(key) or self._slice(*key)
+                gap.call(context, inputs, outputs)
+            if cloud.readings and not cloud.linear:
+                last = context[0] is None and context[2] is cloud.readings[-1]
+                cloud.note(low, high, outputs if last else [])
             verdict = _run(self._numbers, begin, len(program.numbers), how & ~_STARTS, *rest)
             if cloud.linear:
                 cloud.shared[0] = given
