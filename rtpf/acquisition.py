@@ -192,7 +192,8 @@ def _with_parameters_drawn(joint: Cloud, own: int, seed: int) -> tuple[Floats, M
 
 def _is_echo(calibration: Calibration) -> bool:
     """Whether it tells nothing but the prior, or what the filter has sampled itself."""
-    return not calibration.version or bool(calibration.details.get("sampled"))
+    blank = not calibration.version or calibration.status == "prior"
+    return blank or bool(calibration.details.get("sampled"))
 
 
 def _narrow(

@@ -194,7 +194,7 @@ class ParticleFilter:
         if sensor not in held:
             self.model.sensor(sensor)
             raise Refused("unknown_parameter", f"the sensor {sensor!r} has no parameters")
-        if calibration.version <= held[sensor].version:
+        if not calibration.supersedes(held[sensor]):
             return False
         if calibration.cov.any() and not engine.belief.parameters.sensitivity:
             raise Refused(

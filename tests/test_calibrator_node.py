@@ -266,3 +266,26 @@ def test_a_rig_starts_from_the_stored_sample_of_a_calibration(bench, rig):
     assert begun.value == pytest.approx(saved["value"])
     assert begun.std == pytest.approx(saved["std"])
     assert model.priors["baro"].cov[0, 1] == pytest.approx(saved["cov"][0][1])
+
+
+def test_the_node_overtakes_a_filter_finds_its_fleet_and_obeys(bench, rig):
+    link = bench.node("calibrator", rig)
+    link.send("estimate", t=0, calibration={"baro": 5000})
+    assert link.next("calibration/baro", lambda f: f["version"])["version"] == 5001
+    link.send("status/filter", t=0, vehicles=1, started=7)
+    while link.out.recv() != b"\x01":
+        pass
+    for topic, fields in readings(range(20)):
+        link.send(f"uav7/{topic}", **fields)
+    link.send("uav7/command/calibrator", t=0, action="freeze", sensor="baro", id=1)
+    frozen = link.next("uav7/calibration/baro", lambda fields: "frozen" in fields["details"])
+    status = link.next("status/calibrator", lambda status: status["commands"])
+    assert (count(frozen), status["commands"][0]["ok"], status["vehicles"]) == (20, True, 1)
+    counters = status["counters"]
+    assert (counters["received"], counters["used"], counters["references"]) == (80, 40, 40)
+
+
+def test_a_log_can_freeze_a_calibration(bench, rig):
+    freeze = ("command/calibrator", {"t": 9, "action": "freeze"})
+    log = bench.write_log("log.jsonl", [*readings(range(10)), freeze, *readings(range(10, 20))])
+    assert count(bench.summary("run", rig, log)["calibration"]["baro"]) == 10

@@ -99,7 +99,7 @@ def test_an_outage_is_judged_by_the_references_own_rate():
     kept = [(topic, f) for topic, f in messages if topic != "truth" or not 0.205 < f["t"] < 0.295]
     fit = fed(calibrating("model"), kept)
     fit.settle()
-    assert fit.tally.counts == {"used": 49, "no_truth": 10}
+    assert +fit.tally.counts == {"used": 49, "no_truth": 10, "references": 51}
 
 
 def test_an_angle_is_interpolated_across_its_seam():
@@ -143,5 +143,5 @@ def test_a_motions_gain_from_true_states_with_inputs_between_them():
     result = fit.calibration("motion")
     # The fit also allows for the error of taking the motion in one step.
     assert 1 <= result.std["gain"] / (0.01 / squares**0.5) < 2
-    assert fit.tally.counts == {"used": 99}
+    assert +fit.tally.counts == {"used": 99, "references": 201}
     assert result.value["gain"] == pytest.approx(1.1, abs=3 * result.std["gain"])

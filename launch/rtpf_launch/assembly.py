@@ -16,7 +16,7 @@ from rtpf_launch.rig import Rig, SensorTable
 from rtpf_launch.saved import with_saved
 from rtpf_nodes.calibrator.calibrating import Calibrating
 from rtpf_nodes.calibrator.fleet import Calibrators
-from rtpf_nodes.calibrator.job import Plan
+from rtpf_nodes.calibrator.job import Plan, Timing
 from rtpf_nodes.calibrator.state_file import StateFile
 from rtpf_nodes.filtering import Filtering
 from rtpf_nodes.results import Results
@@ -91,9 +91,17 @@ def build_filtering(rig: Rig, model: Model, deadline: float | None) -> Filtering
 def build_calibrating(rig: Rig, model: Model | None) -> Calibrators:
     table = rig.calibrator
     plans = {name: _plan(rig, name, each) for name, each in table.sensors.items()}
-    build = partial(Calibrating, model, plans, Tally("calibrator"), table.memory, table.drift)
+    timing = Timing(table.memory, table.drift, rig.filter.window, rig.filter.delays)
+    build = partial(Calibrating, model, plans, Tally("calibrator"), timing)
     with _blame(rig, "calibrator.sensors"):
-        return Calibrators(build, rig.fleet.most, rig.fleet.expire)
+        return Calibrators(build, rig.fleet.most, rig.fleet.expire, rig.fleet.vehicles)
+
+
+def fleet_of(rig: Rig) -> list[str] | None:
+    """Patterns for the vehicles: none if they may have any name, and None without a fleet."""
+    split = [pattern for patterns in rig.fleet.split.values() for pattern in patterns]
+    named = rig.fleet.model_fields_set or getattr(rig.simulator, "vehicles", None)
+    return rig.fleet.vehicles or split if named else None
 
 
 def _plan(rig: Rig, name: str, table: SensorTable) -> Plan:
@@ -124,7 +132,7 @@ def open_state(rig: Rig, calibrating: Calibrators) -> StateFile | None:
         return None
     if not calibrating.sensors:
         raise rig.error("calibrator.state", "no sensor is calibrated, so there is nothing to save")
-    return StateFile(rig.path.parent / rig.calibrator.state, calibrating.vehicles[""])
+    return StateFile(rig.path.parent / rig.calibrator.state, calibrating)
 
 
 def build_simulation(rig: Rig, model: Model) -> Simulation:

@@ -48,7 +48,8 @@ def run_consumer(
         else:
             calibrating = assembly.build_calibrating(rig, assembly.model_if_any(rig))
             file = assembly.open_state(rig, calibrating)
-            node = CalibratorNode(calibrating.vehicles[""], publisher, feed, file)
+            fleet = assembly.fleet_of(rig)
+            node = CalibratorNode(calibrating, publisher, feed, file, rig.filter.max_age, fleet)
         try:
             await node.run()
         finally:

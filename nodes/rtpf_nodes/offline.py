@@ -23,6 +23,13 @@ def run_offline(
         if filtering:
             _pass_on(changed, filtering, calibrating)
         changed = []
+        if topic == "command/calibrator":
+            try:
+                changed = calibrating.obey(topic, fields)
+                calibrating.tally.counts["commands"] += 1
+            except Refused as error:
+                calibrating.tally.refuse(error, f"{source} line {number}")
+            continue
         try:
             if filtering:
                 changed = _filter(topic, fields, filtering, calibrating, results)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from rtpf.arrays import Floats
 from rtpf.calibration import comparisons
+from rtpf.calibration.ageing import Ageing
 from rtpf.calibration.comparisons import Comparison
 from rtpf.calibration.layout import Layout
 from rtpf.calibration.observability import CONVERGED, Observability
@@ -25,6 +26,7 @@ from rtpf.kernels import kalman
 from rtpf.model import MOTION, Model
 
 _PATIENCE = 20  # readings in a row that the prior would explain and the fit does not
+_RESTART = 10.0  # s by which a sensor's stamp must fall to show that time has begun again
 
 
 class Calibrator:
@@ -34,7 +36,7 @@ class Calibrator:
     the new calibrations by sensor, or raises `Refused` if the reading was of no use. A reading
     beyond `gate` deviations of its prediction is left out. Readings are forgotten with the time
     constant `memory` (s), and `drift` says, by sensor and name, how far a parameter wanders in a
-    root second.
+    root second. A silence counts for at most a quarter of `memory`.
     """
 
     def __init__(
@@ -48,7 +50,8 @@ class Calibrator:
         self.model, self._layout, self._gate, self._memory = model, Layout(model), gate, memory
         self._drift = self._layout.vector(drift or {}, "drift")
         self._converged = (CONVERGED * self._layout.std) ** 2
-        self.version, self._t = 0, -math.inf
+        self._untouched = (1 - 1e-9) * self._layout.std**2
+        self.version, self._t, self._ageing = 0, -math.inf, Ageing(memory)
         self._sampled: int | None = 0  # the filter's readings so far; None once it fits its own
         kalman.load()
         self._start_afresh()
@@ -64,6 +67,21 @@ class Calibrator:
         cov = layout.root @ layout.root.T
         return RecursiveMAP(layout.mean, cov, memory=self._memory, drift=self._drift)
 
+    def reset(self, sensors: Collection[str] | None = None) -> dict[str, Calibration]:
+        """Go back to the prior, for these sensors or all, under a new version."""
+        layout, mean, cov = self._layout, self._fit.mean.copy(), self._fit.cov.copy()
+        if sensors is None:
+            self._start_afresh()
+            self._sampled = 0
+        else:
+            rows = [row for name in sensors for row in layout.rows[name]]
+            mean[rows], cov[rows], cov[:, rows] = layout.mean[rows], 0.0, 0.0
+            cov[np.ix_(rows, rows)] = layout.root[rows] @ layout.root[rows].T
+            self._lead_to(mean, cov)
+            self._observability = Observability(len(mean))
+            self._surprises = {k: each for k, each in self._surprises.items() if k not in sensors}
+        return self._publish(self.version)
+
     def against_reference(
         self,
         name: str,
@@ -77,6 +95,10 @@ class Calibrator:
         t = number(t, "t")
         made = comparisons.of_reading(self._layout, name, fields, state, t, inputs, self._gate)
         return self._compare(name, made, t)
+
+    def restart_time(self) -> None:
+        """The next reading may have any stamp, and no time passes until then."""
+        self._t, self._times = -math.inf, {}
 
     def against_motion(
         self,
@@ -145,28 +167,35 @@ class Calibrator:
         """Follow the filter's particles, as one reading that leads from the prior to them."""
         if self._sampled is None or sampled.readings <= self._sampled:
             return False
-        layout, self._sampled, self._fit = self._layout, sampled.readings, self._new_fit()
-        shares, axes = np.linalg.eigh(layout.white @ sampled.cov @ layout.white.T)
+        self._sampled = sampled.readings
+        self._lead_to(sampled.mean, sampled.cov)
+        return True
+
+    def _lead_to(self, mean: Floats, cov: Floats) -> None:
+        layout, self._fit = self._layout, self._new_fit()
+        shares, axes = np.linalg.eigh(layout.white @ cov @ layout.white.T)
         for share, row in zip(shares, axes.T @ layout.white, strict=True):
             if 0 < share < 1 - 1e-6:
-                observed = row @ (layout.mean + (sampled.mean - layout.mean) / (1 - share))
+                observed = row @ (layout.mean + (mean - layout.mean) / (1 - share))
                 self._fit.update(observed, row, share / (1 - share))
-        return True
 
     def _admit(
         self, name: str, t: float, gap: Floats, slopes: Floats, cov: Floats, reach: Floats
     ) -> None:
         """Bring the fit to time `t` and note how a reading compares with it, or refuse that."""
+        if t < self._times.get(name, t) - _RESTART:
+            self._t, self._times = t, {}
         if t > self._t > -math.inf:
-            self._fit.elapse(t - self._t)
-        self._t, layout = t, self._layout
+            self._fit.elapse(self._ageing.counted(t - self._t))
+        self._t, layout = max(self._t, t), self._layout
         surprise = self._surprises.get(name) or self._surprises.setdefault(name, Surprise())
         slopes, cov = np.ascontiguousarray(slopes), np.ascontiguousarray(cov)
         roots = self._fit.root, layout.root
         proper, scores, unknown, information = kalman.scored(gap, slopes, cov, *roots)
         if not proper:
             raise Refused("out_of_range", "'cov' is not a covariance matrix")
-        since, self._times[name] = max(t - self._times.get(name, t), 0.0), t
+        before = self._times.get(name, t)
+        since, self._times[name] = max(t - before, 0.0), max(t, before)
         kept = math.exp(-since / self._memory) if self._memory else 1.0
 
         variance, gate = surprise.variance, self._gate
@@ -200,7 +229,9 @@ class Calibrator:
             axes, widths, _ = np.linalg.svd(root)
             root = axes * widths * np.sqrt(excess - (excess - 1) * np.minimum(widths, 1.0) ** 2)
         root = layout.root.dot(root)
-        narrow = (root.dot(root.T).diagonal() <= self._converged).tolist()
+        variances = root.dot(root.T).diagonal()
+        narrow = (variances <= self._converged).tolist()
+        untouched = (variances >= self._untouched).tolist()
         results = layout.calibrations(self.version, self._fit.mean, root, bool(self._sampled))
         for name, result in results.items():
             result.unobserved = layout.directions(name, unobserved)
@@ -208,7 +239,7 @@ class Calibrator:
                 result.status, result.advice = "unobservable", _advice(result.unobserved)
             elif all(narrow[row] for row in layout.rows[name]):
                 result.status = "converged"
-            elif not self.version:
+            elif all(untouched[row] for row in layout.rows[name]):
                 result.status = "prior"
             if name in self._surprises:
                 result.details["noise_ratio"] = self._surprises[name].variance ** 0.5

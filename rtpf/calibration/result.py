@@ -55,6 +55,27 @@ class Calibration:
     def std(self) -> dict[str, float]:
         return dict(zip(self.names, np.sqrt(self.cov.diagonal()).tolist(), strict=True))
 
+    def supersedes(self, held: Calibration) -> bool:
+        """Whether it is newer, and no step back from the work of another calibrator.
+
+        A calibrator that began without that work says so by `details["follows"]`. Its result
+        must then be about as narrow, or show that the one `held` is wrong.
+        """
+        follows = self.details.get("follows")
+        if self.version <= held.version:
+            return False
+        if follows is None or follows == held.details.get("follows"):
+            return True
+        if held.status == "prior" or not held.version or held.details.get("sampled"):
+            return True
+        value, std, other, known = self.value, self.std, held.value, held.std
+        names = [name for name in self.names if name in other]
+        if any(abs(value[n] - other[n]) > 5 * np.hypot(std[n], known[n]) for n in names):
+            return True
+        if not held.cov.any():
+            return self.status == "converged"
+        return all(std[name] <= 1.1 * known[name] for name in names)
+
     def updated(self, newer: Calibration) -> Calibration:
         """This calibration, with the parameters that `newer` names replaced."""
         if not newer.names or set(newer.names) - set(self.names):
@@ -68,7 +89,8 @@ class Calibration:
         cov[np.ix_(rows, rows)] = newer.cov
         whole = len(rows) == len(self.names)
         factors = newer.factors[np.argsort(rows)] if whole and newer.factors is not None else None
-        return Calibration(newer.version, self.value | newer.value, cov, newer.status, factors)
+        value, details = self.value | newer.value, newer.details
+        return Calibration(newer.version, value, cov, newer.status, factors, details=details)
 
     def __repr__(self) -> str:
         std = self.std

@@ -56,6 +56,9 @@ class Instrument(ABC):
     def correct(self, calibration: Calibration, columns: Mapping[str, ArrayLike]) -> Data:
         """What the sensor would have read without its errors, by column."""
 
+    def check(self, row: Mapping[str, Any]) -> None:  # noqa: B027
+        """Raises `ModelError` for a row of a stream that would make every later fit fail."""
+
     def spare(self, data: Data, room: int) -> Indices:
         """At most `room` rows, in order, that keep the most of what a full buffer tells."""
         names = [name for name in data if name != "t" and data[name].dtype == float]

@@ -13,6 +13,7 @@ from rtpf.calibration.batch import fit
 from rtpf.calibration.report import Fit
 from rtpf.calibration.result import Calibration
 from rtpf.distributions import Distribution
+from rtpf.errors import ModelError
 from rtpf.fields import number
 from rtpf.functions import record
 from rtpf.instruments.base import Column, Data, Instrument, report, select
@@ -54,6 +55,17 @@ class Function(Instrument):
 
     def expected(self, p: Any, **columns: Any) -> Any:
         return self.function(self._inputs(**columns), p)
+
+    def check(self, row: Mapping[str, Any]) -> None:
+        given = {name: np.array([row[name]] * 2) for name in self._inputs._fields if name in row}
+        try:
+            with np.errstate(all="ignore"):
+                self.expected(
+                    self._parameters._make(self._start),
+                    **dict.fromkeys(self._inputs._fields) | given,
+                )
+        except Exception as error:
+            raise ModelError(f"the sensor's function failed: {error!r}") from error
 
     def _fit(self, data: Data) -> Calibration:
         def predict(values: Floats, rows: Data) -> Floats:

@@ -50,6 +50,7 @@ class Online:
     def take(self, t: float, row: Mapping[str, Any]) -> bool:
         """Take a row at `t` seconds, and say whether the calibration changed; or `Refused`."""
         values = self._checked(row) | {"t": number(t, "t")}
+        self.instrument.check(values)
         if not self._rows:
             self._rows, self._fitted = {name: [] for name in values}, values["t"]
         for name, column in self._rows.items():

@@ -1,26 +1,25 @@
-"""The calibrators as a consumer of messages. The node and `rtpf run` both go through it."""
+"""One vehicle's calibrators as a consumer of messages, which are each counted once."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
 
-from rtpf import Calibration, Calibrator, Model, ModelError, Refused
-from rtpf.fields import required
+from rtpf import Calibration, Model, ModelError, Refused
 from rtpf.innovation import Innovation
 from rtpf_nodes import messages
-from rtpf_nodes.calibrator.instrument_job import InstrumentJob
-from rtpf_nodes.calibrator.job import Job, Plan
-from rtpf_nodes.calibrator.model_jobs import MotionJob, SensorJob
+from rtpf_nodes.calibrator.fits import Fits
+from rtpf_nodes.calibrator.job import Plan, Timing
+from rtpf_nodes.calibrator.ordering import Entry, Ordering, Recent
 from rtpf_nodes.tally import Tally
 from rtpf_nodes.wire import Fields
 
-_EXPECTED = ("gated", "held", "empty", "no_truth", "shared")  # not faults in the input
+# These are not faults in the input.
+_EXPECTED = ("gated", "held", "empty", "no_truth", "shared", "frozen", "references")
 
 
 class Calibrating:
     """`plans` says how each sensor is calibrated. `topics` are the messages that it needs.
 
-    `memory` (s) and `drift` (by sensor and parameter, per root second) let calibrations change.
+    The methods that change calibrations return their sensors.
     """
 
     def __init__(
@@ -28,78 +27,117 @@ class Calibrating:
         model: Model | None,
         plans: Mapping[str, Plan],
         tally: Tally,
-        memory: float | None = None,
-        drift: Mapping[str, Mapping[str, float]] | None = None,
+        timing: Timing = Timing(),  # noqa: B008
     ) -> None:
         self.tally, self.sensors, self.t = tally, list(plans), 0.0
-        self._plans, drift = plans, dict(drift or {})
-        if strangers := set(drift) - set(plans):
-            raise ValueError(f"{min(strangers)!r} has a drift, but is not calibrated")
-        self._instruments = {
-            name: InstrumentJob(name, plan, memory, drift.pop(name, None))
-            for name, plan in plans.items()
-            if plan.instrument
-        }
-        self._jobs: dict[str, Job] = dict(self._instruments)
-        self._modelled = [name for name in plans if name not in self._instruments]
-        self._calibrator: Calibrator | None = None
-        self.topics: set[str] = set()
-        if self._modelled:
-            self._add_modelled(model, memory, drift)
-        self.topics = self.topics.union(*(job.topics for job in self._jobs.values()))
+        self.fits = Fits(model, plans, timing)
+        self.topics, self._jobs = self.fits.topics, self.fits.jobs
+        self._ordering = Ordering(timing.window, timing.delays, self._use, self._cut, self._drop)
+        self._innovations = Recent(2 * timing.window)
+        self._resets: object = None
+        self._changed: dict[str, None] = {}
 
-    def _add_modelled(
-        self, model: Model | None, memory: float | None, drift: Mapping[str, Mapping[str, float]]
-    ) -> None:
-        if model is None:
-            raise ValueError(f"{self._modelled[0]!r} needs a `kind`, or the rig a model")
-        for name in self._modelled:
-            if name != "motion":
-                model.sensor(name)
-            if name not in model.priors or not model.priors[name].std.any():
-                raise ModelError(f"{name!r} has no parameter with a prior to calibrate")
-        self._calibrator = calibrator = Calibrator(model, memory=memory, drift=drift)
-        for name in self._modelled:
-            if (plan := self._plans[name]).reference == "filter":
-                # One sensor's error may show only in another's readings.
-                self.topics |= {f"innovation/{each}" for each in model.sensors}
-            elif name == "motion":
-                self._jobs[name] = MotionJob(calibrator, plan)
-            else:
-                self._jobs[name] = SensorJob(calibrator, name, plan)
+    @property
+    def waiting(self) -> int:
+        return len(self._ordering) + sum(job.waiting for job in self._jobs.values())
+
+    def is_reading(self, topic: str) -> bool:
+        """Whether no other message depends on one of this topic."""
+        return all(topic not in job.topics or job.reads(topic) for job in self._jobs.values())
+
+    def shed(self, topic: str) -> None:
+        """A message of the topic has been left out."""
+        self._ordering.shed(topic)
 
     def take(self, topic: str, fields: Fields) -> list[str]:
-        """Returns the sensors whose calibrations have changed. Raises `Refused`."""
+        """Raises `Refused`."""
         kind, _, name = topic.partition("/")
-        if kind == "innovation" and self._calibrator:
-            innovation = messages.to_innovation(fields, self._calibrator.model)
+        if kind == "innovation" and self.fits.calibrator:
+            innovation = messages.to_innovation(fields, self.fits.calibrator.model)
+            if fields.get("resets") != self._resets:
+                self._resets = fields.get("resets")
+                self._innovations.times.clear()
+                self.fits.calibrator.restart_time()
             return self.take_innovation(name, innovation)
-        t = required(fields, "t")
-        for job in self._jobs.values():
-            try:
-                if topic in job.topics:
-                    job.take(topic, t, fields)
-            except Refused as error:  # another sensor may yet have a use for it
-                self.tally.refuse(error, f"{topic} at t = {t}")
-        return self.settle(hurry=False)
+        self._ordering.offer(topic, fields)
+        return self._news()
 
     def take_innovation(self, sensor: str, innovation: Innovation) -> list[str]:
-        assert self._calibrator is not None
-        fit = partial(self._calibrator.against_filter, innovation)
-        return self._modelled if self._attempt(sensor, innovation.t, fit) else []
+        """Their order does not matter, and the filter has judged their stamps."""
+        fits = self.fits
+        assert fits.calibrator is not None
+        key = (sensor, innovation.t, innovation.residual.tobytes())
+        if not self._innovations.add(key, innovation.t):
+            raise Refused("duplicate", "the same innovation came before")
+        changed = []
+        if fits.top < innovation.version < 2**52:
+            changed = [
+                each for name in fits.modelled for each in fits.overtake(name, innovation.version)
+            ]
+        fit = partial(fits.calibrator.against_filter, innovation)
+        return fits.renew(fits.modelled) if self._attempt(sensor, innovation.t, fit) else changed
 
-    def settle(self, hurry: bool = True) -> list[str]:
-        """Use the readings that wait. In a `hurry`, as at a stream's end, all that can be."""
-        changed: list[str] = []
+    def _use(self, entry: Entry) -> None:
+        """Give a message to its jobs. Those that fit it count it, and otherwise we do."""
+        topic, errors, fitters = entry.topic, [], 0
+        for job in self._jobs.values():
+            if topic not in job.topics:
+                continue
+            fitters += (fitted := topic == job.subject)
+            try:
+                if entry.broken:
+                    job.miss(topic, entry.t)
+                job.take(topic, entry.t, entry.fields)
+            except Refused as error:  # another sensor may yet have a use for it
+                if fitted:
+                    self._drop(entry, error)
+                errors.append(error)
+        if fitters:
+            self.tally.counts["received"] += fitters - 1
+        elif errors:
+            self._drop(entry, errors[0])
+        else:
+            self.tally.counts["references"] += 1
+        self._fit(hurry=False)
+
+    def _drop(self, entry: Entry, error: Refused) -> None:
+        self.tally.refuse(error, f"{entry.topic} at t = {entry.t}")
+
+    def _cut(self) -> None:
+        """What has come so far is not to be paired with anything that follows."""
+        self._fit(hurry=True)
+        for job in self._jobs.values():
+            self.tally.counts["no_truth"] += job.waiting
+            job.restart()
+        if self.fits.calibrator:
+            self.fits.calibrator.restart_time()
+
+    def settle(self, final: bool = True) -> list[str]:
+        """Use all the readings that can be used now. If `final`, no more will come."""
+        self._ordering.flush(final)
+        self._fit(hurry=True)
+        for name, job in self.fits.instruments.items():
+            if name not in self.fits.frozen and job.catch_up():
+                self._changed |= dict.fromkeys(self.fits.renew([name]))
+        return self._news()
+
+    def _fit(self, hurry: bool) -> None:
+        fits = self.fits
         for name, job in self._jobs.items():
             if sum(self._attempt(name, t, fit) for t, fit in job.ready(hurry)):
-                changed += [name] if name in self._instruments else self._modelled
-        if hurry:
-            changed += [name for name, job in self._instruments.items() if job.catch_up()]
-        return list(dict.fromkeys(changed))
+                changed = [name] if name in fits.instruments else fits.modelled
+                self._changed |= dict.fromkeys(fits.renew(changed))
+
+    def _news(self) -> list[str]:
+        changed, self._changed = self._changed, {}
+        return list(changed)
 
     def _attempt(self, sensor: str, t: float, fit: Callable[[], object]) -> bool:
+        fits, frozen = self.fits, self.fits.frozen
         try:
+            idle = frozen and sensor not in fits.instruments and frozen.keys() >= {*fits.modelled}
+            if sensor in frozen or idle:
+                raise Refused("frozen", "the calibration is frozen")
             changed = fit() is not False
         except (Refused, ModelError) as error:
             if isinstance(error, Refused) and error.reason in _EXPECTED:
@@ -111,41 +149,28 @@ class Calibrating:
         self.tally.counts["used"] += 1
         return changed
 
+    def obey(self, action: str, sensors: list[str]) -> list[str]:
+        """Readings that came before a command are dealt with before it."""
+        changed = self.settle(final=False)
+        for name in sensors if action == "reset" else ():
+            if job := self._jobs.get(name):
+                self.tally.counts["no_truth"] += job.waiting
+                job.restart()
+        carry_out = {"freeze": self.fits.freeze, "thaw": self.fits.thaw, "reset": self.fits.reset}
+        return list(dict.fromkeys(changed + carry_out[action](sensors)))
+
     def calibration(self, sensor: str) -> Calibration:
-        if sensor in self._instruments:
-            return self._instruments[sensor].calibration
-        assert self._calibrator is not None
-        return self._calibrator.calibrations[sensor]
+        return self.fits.calibration(sensor)
 
     def fields(self, sensor: str) -> Fields:
         return messages.from_calibration(self.calibration(sensor), self.t)
 
-    def identity(self) -> Fields:
-        """What a saved state belongs to. Ask before any message is taken."""
-        begun: dict[str, Any] = dict(self._calibrator.model.priors) if self._calibrator else {}
-        begun |= {name: job.calibration for name, job in self._instruments.items()}
-        return {
-            "sensors": {name: plan.identity for name, plan in self._plans.items()},
-            "parameters": {name: list(each.names) for name, each in begun.items()},
-            "priors": {
-                name: [f"{x:.10g}" for x in (*each.mean, *each.cov.ravel())]
-                for name, each in begun.items()
-            },
-        }
-
     def state(self) -> Fields:
-        jobs = {name: job.state() for name, job in self._jobs.items()}
-        return {"t": self.t, "model": self._calibrator and self._calibrator.state(), "jobs": jobs}
+        return {"t": self.t, "ordering": self._ordering.state()} | self.fits.state()
 
     def restore(self, state: Fields, leap: int) -> None:
         """Versions go on from `leap` above those saved."""
         self.t = state["t"]
-        for name, job in self._jobs.items():
-            job.restore(state["jobs"][name])
-        for instrument in self._instruments.values():
-            instrument.version += leap
-        if calibrator := self._calibrator:
-            calibrator.restore(state["model"])
-            calibrator.version += leap
-            for calibration in calibrator.calibrations.values():
-                calibration.version += leap
+        self.fits.restore(state, leap)
+        self._ordering.restore(state["ordering"])
+        self.tally.counts["received"] += self.waiting

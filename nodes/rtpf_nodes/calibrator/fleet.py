@@ -1,7 +1,7 @@
 """The calibrators of each vehicle, behind whole topics."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from rtpf import Calibration, Refused
 from rtpf.innovation import Innovation
@@ -10,50 +10,146 @@ from rtpf_nodes.calibrator.calibrating import Calibrating
 from rtpf_nodes.commands import action_of
 from rtpf_nodes.wire import Fields
 
+_QUIET = 0.4  # s without a message, after which readings stop waiting for others
+
 
 class Calibrators:
     """A `Calibrating` for each of at most `most` vehicles, made by `build` on first sight.
 
-    Outside a fleet the vehicle is "". The methods that change calibrations return their topics,
-    and those that take a message raise `Refused`.
+    Outside a fleet the vehicle is "". Only vehicles that match the `patterns` are taken, if there
+    are any. `age` drops those that have been silent for `expire` seconds, unless they are frozen.
+    The methods that change calibrations return their topics, and those that take a message raise
+    `Refused`.
     """
 
     def __init__(
-        self, build: Callable[[], Calibrating], most: int = 1000, expire: float = math.inf
+        self,
+        build: Callable[[], Calibrating],
+        most: int = 1000,
+        expire: float = math.inf,
+        patterns: Sequence[str] = (),
     ) -> None:
         self._build, self._most, self._expire = build, most, expire
+        self._prefixes = tuple(topics.prefixes(patterns))
         self.vehicles = {"": (plain := build())}
         self.tally, self.sensors, self.topics = plain.tally, plain.sensors, plain.topics
+        self.identity = plain.fits.identity()
+        self._floor = 0  # above every version that a vehicle which we no longer know has had
+        self._frozen: set[str] = set()  # the sensors that a newcomer starts with frozen
+        self._now, self._saved = 0.0, dict[str, Fields]()
+        # When each vehicle was last heard, the longest ago first.
+        self._heard, self._unsettled = dict[str, float](), dict[str, float]()
+        self.unsaved = False
 
     def wants(self, topic: str) -> bool:
-        return topics.parse(topic).local in self.topics
+        vehicle, _, _, local = topics.parse(topic)
+        return local in self.topics and (not vehicle or topic.startswith(self._prefixes))
+
+    def is_reading(self, topic: str) -> bool:
+        return self.vehicles[""].is_reading(topics.parse(topic).local)
 
     def take(self, topic: str, fields: Fields) -> list[str]:
         vehicle, _, _, local = topics.parse(topic)
-        return _topics(vehicle, self._vehicle(vehicle).take(local, fields))
+        self.tally.counts["received"] += 1
+        return _topics(vehicle, self._hear(vehicle).take(local, fields))
 
     def take_innovation(self, topic: str, innovation: Innovation) -> list[str]:
         vehicle, _, sensor, _ = topics.parse(topic)
-        return _topics(vehicle, self._vehicle(vehicle).take_innovation(sensor, innovation))
+        self.tally.counts["received"] += 1
+        return _topics(vehicle, self._hear(vehicle).take_innovation(sensor, innovation))
 
-    def _vehicle(self, name: str) -> Calibrating:
+    def shed(self, topic: str) -> None:
+        """Count a message that there is no time for. Those that follow it are yet to be taken."""
+        vehicle, _, _, local = topics.parse(topic)
+        self.tally.counts["received"] += 1
+        self.tally.counts["shed"] += 1
+        if vehicle in self.vehicles:
+            self.vehicles[vehicle].shed(local)
+
+    def overtake(self, vehicle: str, held: object) -> list[str]:
+        """`held` has the versions that the vehicle's filter uses, by sensor."""
+        if not isinstance(held, Mapping):
+            return []
+        changed = []
+        for name in self.sensors:
+            version, fits = held.get(name), self.vehicles[vehicle].fits
+            if type(version) is int and version < 2**52:
+                changed += fits.overtake(name, version)
+        return self._changed(vehicle, changed)
+
+    def _hear(self, name: str) -> Calibrating:
         if name not in self.vehicles:
             if len(self.vehicles) > self._most:
                 raise Refused("too_many_vehicles", f"fleet.most allows {self._most}")
-            self.vehicles[name] = self._build()
+            self.vehicles[name] = new = self._build()
+            new.fits.follow(self._floor)
+            new.fits.freeze(sorted(self._frozen))
+        for times in (self._heard, self._unsettled):
+            times.pop(name, None)
+            times[name] = self._now
+        self._saved.pop(name, None)
+        self.unsaved = True
         return self.vehicles[name]
+
+    def _changed(self, vehicle: str, sensors: list[str]) -> list[str]:
+        if sensors:
+            self._saved.pop(vehicle, None)
+            self.unsaved = True
+        return _topics(vehicle, sensors)
+
+    @property
+    def waiting(self) -> int:
+        return sum(each.waiting for each in self.vehicles.values())
 
     def settle(self) -> list[str]:
         """Use all the readings that wait, as at a stream's end."""
+        self._saved.clear()
+        self.unsaved = True
         return [t for name, each in self.vehicles.items() for t in _topics(name, each.settle())]
 
+    def age(self, now: float) -> list[str]:
+        """Settle a few vehicles that have paused, and drop a few. `now` (s) starts from 0."""
+        changed, self._now = [], now
+        for name in _overdue(self._unsettled, now - _QUIET):
+            self._saved.pop(name, None)
+            self.unsaved = True
+            changed += _topics(name, self.vehicles[name].settle(final=False))
+        for name in _overdue(self._heard, now - max(self._expire, _QUIET)):
+            if name and self.vehicles[name].fits.frozen.keys() <= self._frozen:
+                self._drop(name)
+        return [topic for topic in changed if topics.parse(topic).vehicle in self.vehicles]
+
+    def _drop(self, name: str) -> None:
+        gone, self.unsaved = self.vehicles.pop(name), True
+        self._saved.pop(name, None)
+        self._unsettled.pop(name, None)
+        self._floor = max(self._floor, gone.fits.top)
+        self.tally.forget(topics.of(name, topic) for topic in self.topics)
+        self.tally.counts["no_truth"] += gone.waiting
+        self.tally.counts["expired"] += 1
+
     def obey(self, topic: str, fields: Fields) -> list[str]:
-        action_of(fields, ())
-        return []
+        action, vehicle = action_of(fields, ("freeze", "thaw", "reset")), topics.parse(topic)[0]
+        sensor = fields.get("sensor")
+        if sensor is not None and sensor not in self.sensors:
+            raise Refused("unknown_command", f"'sensor' must be in {self.sensors}, not {sensor!r}")
+        if vehicle not in self.vehicles:
+            raise Refused("unknown_command", f"there is no vehicle {vehicle!r}")
+        sensors, changed = self.sensors if sensor is None else [sensor], []
+        if not vehicle and action != "reset":
+            self._frozen = self._frozen - {*sensors} | {s for s in sensors if action == "freeze"}
+        for name in [vehicle] if vehicle else self.vehicles:
+            self._saved.pop(name, None)
+            if name:  # one that was kept for being frozen may now expire
+                self._heard.setdefault(name, self._now)
+            changed += _topics(name, self.vehicles[name].obey(action, sensors))
+        self.unsaved = True
+        return changed
 
     def all(self) -> list[str]:
-        names = [name for name in self.vehicles if name] or [""]
-        return [topic for name in names for topic in _topics(name, self.sensors)]
+        """In a fleet, "" is left out unless it has had a message."""
+        plain = len(self.vehicles) == 1 or "" in self._heard or self.vehicles[""].t
+        return [t for name in self.vehicles if name or plain for t in _topics(name, self.sensors)]
 
     def calibration(self, topic: str) -> Calibration:
         vehicle, _, sensor, _ = topics.parse(topic)
@@ -62,6 +158,28 @@ class Calibrators:
     def fields(self, topic: str) -> Fields:
         vehicle, _, sensor, _ = topics.parse(topic)
         return self.vehicles[vehicle].fields(sensor)
+
+    def state(self) -> Fields:
+        for name in self.vehicles.keys() - self._saved.keys():
+            self._saved[name] = self.vehicles[name].state()
+        vehicles = {name: self._saved[name] for name in self.vehicles}
+        return {"floor": self._floor, "frozen": sorted(self._frozen), "vehicles": vehicles}
+
+    def restore(self, state: Fields, leap: int) -> None:
+        """Versions go on from `leap` above those saved."""
+        self._floor = int(state["floor"]) + leap
+        for name, saved in state["vehicles"].items():
+            self._hear(name).restore(saved, leap)
+        self._heard.pop("", None)
+        self._frozen = set(state["frozen"])
+
+
+def _overdue(times: dict[str, float], limit: float) -> list[str]:
+    """Takes out the first few that are before `limit`, so that no call takes long."""
+    names = [name for name, _ in zip(times, range(20), strict=False) if times[name] < limit]
+    for name in names:
+        del times[name]
+    return names
 
 
 def _topics(vehicle: str, sensors: Iterable[str]) -> list[str]:

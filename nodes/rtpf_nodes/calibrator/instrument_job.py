@@ -5,16 +5,20 @@ import copy
 import math
 from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from rtpf.calibration.ageing import Ageing
 from rtpf.calibration.result import Calibration
-from rtpf.errors import Refused
+from rtpf.errors import ModelError, Refused
 from rtpf.fields import optional
 from rtpf.instruments import Column, Online
 from rtpf_nodes.calibrator.job import Job, Plan, Update, unmatched
 from rtpf_nodes.calibrator.pairing import Match, Pairing
 from rtpf_nodes.wire import Fields
+
+_BREAK = 1.0  # s that the fit sees between two runs of time
 
 
 class InstrumentJob(Job):
@@ -26,8 +30,14 @@ class InstrumentJob(Job):
     """
 
     def __init__(
-        self, name: str, plan: Plan, memory: float | None, drift: Mapping[str, float] | None
+        self,
+        name: str,
+        plan: Plan,
+        memory: float | None,
+        drift: Mapping[str, float] | None,
+        prior: Any = None,
     ) -> None:
+        """`prior` is the model's, if it has the sensor. A reset takes the filter back to that."""
         columns = [column for column in plan.instrument.columns if column.name != "t"]
         known = [column.name for column in columns]
         if strangers := set(plan.columns) - set(known):
@@ -36,17 +46,30 @@ class InstrumentJob(Job):
         if plan.reference and not self._referred:
             raise ValueError(f"{name}.reference: this kind of sensor takes none")
         self._own = [column for column in columns if column not in self._referred]
-        self._plan, self._topic = plan, f"meas/{name}"
-        self.topics = {self._topic, plan.reference or self._topic}
+        self._plan, self.subject = plan, f"meas/{name}"
+        self.topics = {self.subject, plan.reference or self.subject}
         self._begin = partial(Online, plan.instrument, memory=memory, drift=drift)
         self._fit: Online = self._begin()
         self._coarse: Online | None = None
+        self._prior = prior if prior and {*prior.names} <= {*plan.instrument.names} else None
+        self._ageing, self._was_reset = Ageing(memory), False
+        self._clock: float | None = None  # the fit's own, which neither falls nor leaps
+        self.restart()
+
+    def restart(self) -> None:
         self._pairing = Pairing([False] * len(self._referred), exact=True)
         self._rows: list[tuple[float, Fields]] = []
-        self.version = 0
+        self._last = -math.inf
+
+    def reset(self) -> None:
+        self._fit, self._coarse, self._was_reset = self._begin(), None, True
+
+    @property
+    def waiting(self) -> int:
+        return len(self._rows) + len(self._pairing)
 
     def take(self, topic: str, t: float, fields: Fields) -> None:
-        if topic != self._topic:
+        if topic != self.subject:
             sample = [self._value(column, fields) for column in self._referred]
             if all(value is None for value in sample):
                 names = [column.name for column in self._referred]
@@ -86,7 +109,6 @@ class InstrumentJob(Job):
     def catch_up(self) -> bool:
         """Fit now the rows that would wait for more. Returns whether that changed anything."""
         changed = self._fit.refit()
-        self.version += changed
         if self._coarse:
             self._coarse.refit()
         return changed
@@ -103,17 +125,27 @@ class InstrumentJob(Job):
         return self._take(t, fine, coarse)
 
     def _take(self, t: float, fine: Fields, coarse: Fields) -> bool:
+        if t < self._last and not self._referred:  # it may be integrated over time
+            raise Refused("late", "a later reading has been fitted")
+        t = self._own_time(t)
         changed = self._fit.take(t, fine)
-        self.version += changed
         if self._coarse:
-            with contextlib.suppress(Refused):
+            with contextlib.suppress(Refused, ModelError):
                 self._coarse.take(t, coarse)
         return changed
 
+    def _own_time(self, t: float) -> float:
+        interval = max(t - self._last, 0.0) if self._last > -math.inf else _BREAK
+        self._clock = t if self._clock is None else self._clock + self._ageing.counted(interval)
+        self._last = max(self._last, t)
+        return self._clock
+
     @property
     def calibration(self) -> Calibration:
-        result = copy.copy(self._fit.calibration)
-        result.version = self.version
+        result, prior = copy.copy(self._fit.calibration), self._prior
+        if self._was_reset and prior and not result.names:
+            value = dict(zip(prior.names, prior.mean.tolist(), strict=True))
+            return Calibration(0, value, prior.cov, "prior", advice=result.advice)
         if self._coarse and (other := self._coarse.calibration).names == result.names:
             result.cov = result.cov + np.outer(other.mean - result.mean, other.mean - result.mean)
         return result
@@ -125,13 +157,15 @@ class InstrumentJob(Job):
 
     def state(self) -> Fields:
         return {
-            "version": self.version,
+            "was_reset": self._was_reset,
+            "times": [self._clock, self._last],
             "fit": self._fit.state(),
             "coarse": self._coarse and self._coarse.state(),
             "pairing": self._pairing.state(),
         }
 
     def restore(self, state: Fields) -> None:
-        self.version, self._fit = state["version"], self._restored(state["fit"])
+        self._clock, self._last = state["times"]
+        self._was_reset, self._fit = state["was_reset"], self._restored(state["fit"])
         self._coarse = self._restored(state["coarse"]) if state["coarse"] else None
         self._pairing.restore(state["pairing"])

@@ -23,10 +23,41 @@ class Plan(NamedTuple):
     identity: Any = None
 
 
+class Timing(NamedTuple):
+    """`memory` (s) and `drift` (by sensor and parameter, per root second) let calibrations change.
+
+    A message may be `window` (s) late, and a sensor's stamp is its `delays` (s) after measuring.
+    """
+
+    memory: float | None = None
+    drift: Mapping[str, Mapping[str, float]] = {}
+    window: float = 0.0
+    delays: Mapping[str, float] = {}
+
+
 class Job(ABC):
-    """Turns the messages of its `topics` into updates of one sensor's calibration."""
+    """Turns the messages of its `topics` into updates of one sensor's calibration.
+
+    Each message of its `subject` that it takes is `waiting`, until it has become one update.
+    """
 
     topics: set[str]
+    subject: str
+
+    @property
+    @abstractmethod
+    def waiting(self) -> int: ...
+
+    def reads(self, topic: str) -> bool:
+        """Whether the topic's messages are readings, which no others depend on."""
+        return topic == self.subject
+
+    def miss(self, topic: str, t: float) -> None:  # noqa: B027
+        """Messages of a topic are missing, up to the one at `t`."""
+
+    @abstractmethod
+    def restart(self) -> None:
+        """Forget the messages so far, but not what was learnt from them."""
 
     @abstractmethod
     def take(self, topic: str, t: float, fields: Fields) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from rtpf import Calibrator, ModelError, Sensor
+from rtpf import Calibrator, ModelError, Refused, Sensor
 from rtpf.cloud import wrapped
 from rtpf.fields import optional
 from rtpf_nodes.calibrator.job import Job, Plan, Update, unmatched
@@ -43,10 +43,18 @@ class SensorJob(_ModelJob):
         if not isinstance(sensor := self._model.sensor(name), Sensor):
             raise ModelError(f"the sensor {name!r} gives only a likelihood, and cannot be fitted")
         self._name, self._sensor = name, sensor
-        self.topics.add(f"meas/{name}")
-        self._pairing = Pairing(self._model.angles.tolist(), exact=plan.reference == "truth")
+        self.subject = f"meas/{name}"
+        self.topics.add(self.subject)
         self._inputs: dict[str, float] = {}
         self._variance, self._weight = np.zeros(len(sensor.channels)), 0.0
+        self.restart()
+
+    def restart(self) -> None:
+        self._pairing = Pairing(self._model.angles.tolist(), self._plan.reference == "truth")
+
+    @property
+    def waiting(self) -> int:
+        return len(self._pairing)
 
     def take(self, topic: str, t: float, fields: Fields) -> None:
         kind, _, name = topic.partition("/")
@@ -110,13 +118,31 @@ class MotionJob(_ModelJob):
 
     def __init__(self, calibrator: Calibrator, plan: Plan) -> None:
         super().__init__(calibrator, plan)
+        self.subject = str(plan.reference)
+        self._counted = [name for name, each in self._model.inputs.items() if each.increments]
+        self.restart()
+
+    def restart(self) -> None:
+        self._holes: deque[tuple[float, float]] = deque(maxlen=MOST_WAITING)  # in the inputs
+        self._latest: dict[str, float] = {}
+        self._first: float | None = None  # a true state that only begins a move
         self._truths: deque[tuple[float, Fields]] = deque()
         self._queues: dict[str, deque[tuple[float, dict[str, float]]]] = {
             name: deque(maxlen=MOST_WAITING) for name in self._model.inputs
         }
         self._held: dict[str, float] = {}
         self._intervals: deque[float] = deque(maxlen=16)
-        self._counted = [name for name, each in self._model.inputs.items() if each.increments]
+
+    @property
+    def waiting(self) -> int:
+        return max(len(self._truths) - 1, 0) + (self._first is not None)
+
+    def reads(self, topic: str) -> bool:
+        return False
+
+    def miss(self, topic: str, t: float) -> None:
+        if topic != self.subject:
+            self._holes.append((self._latest.get(topic, -math.inf), t))
 
     def take(self, topic: str, t: float, fields: Fields) -> None:
         name = topic.partition("/")[2]
@@ -124,12 +150,19 @@ class MotionJob(_ModelJob):
             queue, entry = self._truths, self._states(fields)
         else:
             queue, entry = self._queues[name], self._channels(name, fields)
-        while queue and queue[-1][0] >= t:  # a wild stamp, or the clock has been reset
-            queue.pop()
+        latest = self._latest.get(topic, -math.inf)
+        if t < latest or (t == latest and topic == self.subject):
+            raise Refused("late", "the motion has been fitted up to this time")
+        if topic == self.subject and not queue:
+            self._first = t
+        self._latest[topic] = t
         queue.append((t, entry))
 
     def ready(self, hurry: bool) -> Iterator[Update]:
         truths, queues = self._truths, self._queues
+        if (first := self._first) is not None:
+            self._first = None
+            yield first, _begins
         while len(truths) > 1:
             (start, before), (end, after) = truths[0], truths[1]
             behind = any(not queue or queue[-1][0] < end for queue in queues.values())
@@ -138,11 +171,15 @@ class MotionJob(_ModelJob):
             steps = [self._steps(name, start, end) for name in self._counted]
             if steps and not any(steps):  # the motion since is not known until the next increment
                 del truths[1]
+                yield end, _begins
                 continue
             truths.popleft()
             inputs, dt = self._inputs(start, end), end - start
             # Several increments in a row do not move the state as their sum would.
             lost = is_gap(dt, self._intervals) or max(steps, default=0) > 1
+            while self._holes and self._holes[0][1] <= start:
+                self._holes.popleft()
+            lost |= any(since < end and start < until for since, until in self._holes)
             self._intervals.append(dt)
             fit = partial(
                 self._calibrator.against_motion, before, after, t=end, dt=dt, inputs=inputs
@@ -174,6 +211,8 @@ class MotionJob(_ModelJob):
             "truths": list(self._truths),
             "queues": {name: list(queue) for name, queue in self._queues.items()},
             "held": self._held,
+            "holes": list(self._holes),
+            "latest": dict(self._latest),
             "intervals": list(self._intervals),
         }
 
@@ -183,3 +222,9 @@ class MotionJob(_ModelJob):
             queue.extend(state["queues"][name])
         self._held = state["held"]
         self._intervals.extend(state["intervals"])
+        self._holes.extend(state["holes"])
+        self._latest = dict(state["latest"])
+
+
+def _begins() -> None:
+    raise Refused("references", "the true state ends no move")

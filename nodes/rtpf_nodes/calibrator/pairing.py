@@ -16,7 +16,7 @@ from rtpf_nodes.wire import Fields
 MOST_WAITING = 20_000  # of readings, and of the reference's samples
 _SIDE = 3  # samples on each side of a reading that are interpolated
 _NEAR = 8  # intervals on each side that show the reference's rate
-_DISORDER = 1.0  # s; a reading this far ahead of a later one had a wild stamp
+_LEAP = 10.0  # times any other step nearby: the vehicle was put somewhere else
 
 
 class Sample(NamedTuple):
@@ -59,35 +59,37 @@ class Pairing:
         self._angles, self._exact = list(angles), exact
         self._samples: deque[Sample] = deque(maxlen=MOST_WAITING)
         self._waiting: deque[Waiting] = deque()
-        self._wild: list[Waiting] = []
         self._times: deque[float] = deque(maxlen=17)  # of the latest readings matched
         self._claimed = -math.inf  # the time of the last sample that a reading had alone
 
+    def __len__(self) -> int:
+        return len(self._waiting)
+
     def add_sample(self, t: float, values: Sequence[float | None]) -> None:
-        # Later ones give way, so that one wild stamp does not block the rest.
-        while self._samples and self._samples[-1].t >= t:
-            self._samples.pop()
-        self._samples.append(Sample(t, [math.nan if each is None else each for each in values]))
+        samples = self._samples
+        sample = Sample(t, [math.nan if each is None else each for each in values])
+        if not samples or t > samples[-1].t:
+            samples.append(sample)
+        elif samples[index := self._index(t)].t == t:
+            samples[index] = sample
+        elif len(samples) < MOST_WAITING:
+            samples.insert(index, sample)
+        elif index:
+            samples.popleft()
+            samples.insert(index - 1, sample)
 
     def add_reading(self, t: float, fields: Fields) -> None:
-        while self._waiting and self._waiting[-1].t > t + _DISORDER:
-            self._wild.append(self._waiting.pop())
-        self._waiting.append(Waiting(t, fields))
+        bisect.insort(self._waiting, Waiting(t, fields), key=lambda each: each.t)
 
     def ready(self, hurry: bool) -> Iterator[tuple[Waiting, Match | None]]:
         """Each reading that need wait no longer. In a `hurry`, one later sample will do."""
         samples, waiting = self._samples, self._waiting
-        while self._wild:
-            yield self._wild.pop(), None
         while waiting:
             t, full = waiting[0].t, len(waiting) > MOST_WAITING
             if not full and (not samples or t > samples[-1].t):
                 return
             index = self._index(t)
             later = len(samples) - index
-            if self._times and t < self._times[-1] - _DISORDER:  # the clock has been reset
-                self._times.clear()
-                self._claimed = -math.inf
             if later and samples[index].t == t and self._is_own(index, hurry or full):
                 values = np.array(samples[index].values)
                 match: Match | None = Match(values, values, None, 1.0, self._claim(t, t))
@@ -121,8 +123,12 @@ class Pairing:
     def _interpolated(self, t: float, index: int) -> Match | None:
         samples, start = self._samples, max(index - 1 - _NEAR, 0)
         near = [samples[k] for k in range(start, min(index + 1 + _NEAR, len(samples)))]
-        intervals = [b.t - a.t for a, b in itertools.pairwise(near)]
         right = index - start
+        if leap := self._leap(near):
+            if leap == right and near[right].t != t:
+                return None
+            near, right = (near[:leap], right) if leap > right else (near[leap:], right - leap)
+        intervals = [b.t - a.t for a, b in itertools.pairwise(near)]
         if near[right].t == t and (right == 0 or is_gap(intervals[right - 1], intervals)):
             right += 1
         if not 0 < right < len(near):
@@ -146,6 +152,17 @@ class Pairing:
         used = [left[0].t] * (place < 0.8) + [later[0].t] * (place > 0.2)
         alone = nearest and self._claim(used[0], used[-1])
         return Match(values, coarse, scatter, max(1.0, width / spacing, inside), alone)
+
+    def _leap(self, near: Sequence[Sample]) -> int:
+        """The index of the first sample after a repositioning, or 0."""
+        if len(near) < _NEAR:
+            return 0
+        steps = wrapped(np.diff([each.values for each in near], axis=0).T.copy(), self._angles)
+        rates = np.abs(steps) / np.diff([each.t for each in near])
+        # Both, since a long interval makes a step large and a short one makes a rate high.
+        both = np.nan_to_num([np.abs(steps), rates])
+        leaps = (both > _LEAP * np.sort(both)[..., -2:-1]).all(axis=0).any(axis=0)
+        return int(leaps.argmax()) + 1 if leaps.any() else 0
 
     def _newton(self, nodes: Floats, rows: Floats, place: float) -> tuple[Floats, Floats, Floats]:
         """The polynomial through all `rows`, one through fewer, and their highest difference."""

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from rtpf_nodes.calibrator.calibrating import Calibrating
+from rtpf_nodes.calibrator.fleet import Calibrators
 from rtpf_nodes.errors import UsageError
 from rtpf_nodes.stored import STATE, claim
 from rtpf_nodes.wire import Fields
@@ -15,9 +15,9 @@ _LEAP = 10**9
 class StateFile:
     """Resumes `calibrating` from `path`, if that exists. Raises `UsageError`."""
 
-    def __init__(self, path: Path, calibrating: Calibrating) -> None:
+    def __init__(self, path: Path, calibrating: Calibrators) -> None:
         self._path, self._calibrating = path, calibrating
-        self._identity = json.loads(json.dumps(calibrating.identity(), default=str))
+        self._identity = json.loads(json.dumps(calibrating.identity, default=str))
         claim(path, self)
         if path.exists():
             try:
