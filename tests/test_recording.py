@@ -4,12 +4,15 @@ import gzip
 import json
 import math
 import random
+import resource
 import struct
+import subprocess
 import time
 from pathlib import Path
 
 import msgpack
 import pytest
+import zmq
 import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -20,6 +23,7 @@ from mcap.stream_reader import StreamReader
 from mcap.writer import CompressionType
 from mcap.writer import Writer as McapWriter
 
+from harness import PATIENCE, Link
 from rtpf import Refused
 from rtpf_nodes.errors import UsageError
 from rtpf_nodes.logs import read_log
@@ -211,3 +215,78 @@ def test_no_log_crashes_its_reader(tmp_path, name):
             refused.append(str(error))
     assert refused
     assert all(name in text for text in refused)
+
+
+def start_recorder(bench, *options, **popen):
+    """A recorder, and a link to it that also gives the name in its journal mark."""
+    out = bench.socket(zmq.XPUB)
+    out.sndhwm = 0
+    out.bind(bench.endpoints[0])
+    arguments = [bench.endpoints[0], "-o", "a.mcap", "--publish", bench.endpoints[1], *options]
+    process = bench.start("record", *arguments, stderr=subprocess.PIPE, **popen)
+    marks = list(iter(out.recv, b"\x01~node/recorder"))
+    return Link(out, bench.listen(bench.endpoints[1]), process), marks
+
+
+def next_journal_mark(link):
+    return next(m for m in iter(link.out.recv, None) if m.startswith(b"\x01~journal/"))
+
+
+def test_n5_the_recorder_counts_renews_its_mark_and_closes_whole(bench, caplog):
+    link, marks = start_recorder(bench, "--follow=player")
+    sent = [("journal/filter", {"t": 0, "seq": seq, "state": b"\xff"}) for seq in (0, 3)]
+    link.out.send_multipart([b"meas/a", b"\xc1"])
+    for topic, fields in sent:
+        link.send(topic, **fields)
+    assert (second := next_journal_mark(link)) not in marks
+    later = [("status/filter", {"t": 0, "started": started}) for started in (1, 2)]
+    later += [("meas/a", {"t": k / 8, "seq": k}) for k in range(3000)]
+    later += [("status/player", {"t": 1, "state": "finished"})]
+    for topic, fields in later:
+        link.send(topic, **fields)
+    notices = []
+    while len(notices) < 2:
+        notices += [m for m in [link.out.recv()] if m.startswith((b"\x01~done", b"\x01~journal"))]
+    assert b"\x01~done/recorder" in notices
+    assert second not in notices
+    status = link.next("status/recorder", lambda fields: fields["state"] == "finished")
+    assert status["counters"] == {"recorded": 3005, "lost": 2}
+    assert status["refused"] == {"not_msgpack": 1}
+    link.process.terminate()
+    assert link.process.wait(PATIENCE) == 0
+    assert packed(read(bench.folder / "a.mcap")) == packed(sent + later)
+    assert not caplog.text
+
+
+def test_a_full_disk_stops_the_recorder_and_keeps_what_was_written(bench):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+    link, _ = start_recorder(bench, "--topic=meas", preexec_fn=limit)
+    for k in range(5000):
+        link.send("meas/a", t=k)
+        link.send("measles", t=k)
+    assert link.process.wait(PATIENCE) == 2
+    assert "cannot write a.mcap: File too large" in link.process.stderr.read()
+    stamps = [fields["t"] for _, _, fields in read(bench.folder / "a.mcap")]
+    assert len(stamps) > 400
+    assert stamps == list(range(len(stamps)))
+
+
+def test_a_recorder_does_not_start_the_player_before_the_filter(bench):
+    played = [*SAMPLE[:1], ("meas/radar", {"t": 0.2, "seq": 7, "range": 1.0}), SAMPLE[5]]
+    record(bench.folder / "in.mcap", played + SAMPLE[3:5])
+    source, sink = bench.endpoints[:2]
+    recorder = bench.start("record", source, sink, "-o", "a.mcap")
+    player = bench.start(
+        "play", "in.mcap", "--publish", source, "--speed=0", stderr=subprocess.PIPE
+    )
+    assert "waits for a filter" in player.stderr.readline()
+    link = Link(None, bench.listen(source))
+    link.back.subscribe("~node/filter")
+    assert [link.next(topic)["seq"] for topic, _ in played] == [0, 7, 0]
+    link.back.close()
+    assert player.wait(PATIENCE) == 0
+    recorder.terminate()
+    assert recorder.wait(PATIENCE) == 0
+    assert [line[1] for line in read_log(bench.folder / "a.mcap")] == [t for t, _ in played]

@@ -135,12 +135,12 @@ def open_state(rig: Rig, calibrating: Calibrators) -> StateFile | None:
     return StateFile(rig.path.parent / rig.calibrator.state, calibrating)
 
 
-def build_simulation(rig: Rig, model: Model) -> Simulation:
+def build_simulation(rig: Rig, model: Model, seed: int | None = None) -> Simulation:
     table = rig.simulator
     if table is None:
         raise rig.error("simulator", "the table is missing")
     script = _find(rig, "simulator.script", table.script) if table.script else None
-    seed = next(seed for seed in (table.seed, rig.seed, secrets.randbits(63)) if seed is not None)
+    seed = next(s for s in (seed, table.seed, rig.seed, secrets.randbits(63)) if s is not None)
     with _blame(rig, "simulator"):
         return Simulation(
             model,

@@ -27,6 +27,7 @@ app.command("calibrator", help="Run a rig's calibrator node alone.")(estimators.
 app.command()(estimators.calibrate)
 app.command()(streams.simulate)
 app.command()(streams.play)
+app.command()(streams.record)
 app.command()(streams.echo)
 app.command()(studies.campaign)
 app.command()(studies.design)

@@ -31,6 +31,9 @@ State = Annotated[
     Path | None,
     Option(metavar="FILE", help="The calibrator resumes from this file, and saves to it."),
 ]
+Inject = Annotated[
+    list[str] | None, Option(metavar="FAULT", help='Such as "outage radar from 10 to 20".')
+]
 Follow = Annotated[list[str] | None, Option(hidden=True)]
 Supervised = Annotated[bool, Option("--supervised", hidden=True)]
 
@@ -51,3 +54,8 @@ def sets(key: str, changes: list[str]) -> bool:
 def path_change(key: str, path: Path | None) -> list[str]:
     """A path on the command line is relative to the working folder, not to the rig."""
     return [f"{key}={json.dumps(str(path.resolve()), ensure_ascii=False)}"] if path else []
+
+
+def inject_change(source: str, faults: list[str] | None) -> list[str]:
+    """The command line's faults take the place of the rig's."""
+    return [f"{source}.inject={json.dumps(faults, ensure_ascii=False)}"] if faults else []

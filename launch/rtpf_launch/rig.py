@@ -16,6 +16,7 @@ READY_MADE = Path(__file__).parent / "rigs"
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1, le=100_000_000)]
 Speed = Annotated[float, Field(ge=0)]
+Vehicles = Annotated[int, Field(ge=1, le=10_000)] | Annotated[list[str], Field(min_length=1)]
 
 
 class _Table(BaseModel):
@@ -75,11 +76,16 @@ class SimulatorTable(_Table):
     script: str | None = None
     start: dict[str, float] = {}
     parameters: dict[str, dict[str, float]] = {}
+    vehicles: Vehicles | None = None
+    lockstep: bool = False
+    inject: list[str] = []
     publish: str | None = None
 
 
 class PlayerTable(_Table):
     log: str
+    lockstep: bool = False
+    inject: list[str] = []
     speed: Speed = 1.0
     publish: str | None = None
 

@@ -1,59 +1,44 @@
-"""The commands that send a stream: `simulate` and `play`."""
+"""What the commands that send a stream share."""
 
 import math
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 
 from rtpf_launch.processes import Sockets, serve
-from rtpf_launch.rig import Rig
 from rtpf_nodes.errors import UsageError
-from rtpf_nodes.logs import write_log
-from rtpf_nodes.source_node import SourceNode
-from rtpf_nodes.wire import Message
+from rtpf_nodes.logs import Line
+from rtpf_nodes.source_node import Playing, SourceNode
+from rtpf_sims.faults import Injector
+from rtpf_sims.schedule import Cue, scheduled
+
+
+def build_injector(faults: Sequence[str], seed: int | None) -> Injector:
+    try:
+        return Injector(faults, seed or 0)
+    except ValueError as error:
+        raise UsageError(f"cannot inject {error}") from None
+
+
+def injected(lines: Iterable[Line], injector: Injector) -> Iterator[Line]:
+    """A log's lines in the order in which they would arrive."""
+    return (cue[:3] for cue in injector.apply(scheduled((*line, None) for line in lines)))
 
 
 def send(
-    name: str,
-    messages: Iterator[Message],
+    playing: Playing,
+    cues: Iterator[Cue],
+    injector: Injector,
     publish: str,
-    speed: float,
-    wait_for: Sequence[str],
     insecure: bool,
     supervised: bool,
 ) -> None:
+    if not math.isfinite(playing.speed + (playing.start or 0.0)):
+        raise UsageError("--speed and --start must be finite")
+
     async def work(sockets: Sockets) -> None:
         # A simulator in real time must not be held up by a subscriber that has stalled.
-        publisher = sockets.publisher(publish, insecure, lossless=name == "player" or not speed)
-        await SourceNode(name, publisher, messages, speed, wait_for).run()
+        lossless = playing.lossless or playing.name == "player"
+        publisher = sockets.publisher(publish, insecure, lossless=lossless)
+        await SourceNode(playing, publisher, sockets.subscriber(), cues, injector).run()
         sockets.linger = None
 
     serve(work, supervised)
-
-
-def simulate(
-    rig: Rig, publish: str | None, output: Path | None, wait_for: Sequence[str], supervised: bool
-) -> None:
-    from rtpf import ModelError
-    from rtpf_launch.assembly import build_model, build_simulation
-
-    simulation, table = build_simulation(rig, build_model(rig)), rig.simulator
-    assert table is not None
-
-    def messages() -> Iterator[Message]:
-        try:
-            yield from simulation.messages(table.duration or math.inf)
-        except ModelError as error:
-            raise rig.error("simulator", error) from None
-
-    if output:
-        if not table.duration:
-            raise UsageError("a log needs an end: give --duration")
-        if output.suffix.lower() in (".py", ".toml", ".csv"):
-            raise UsageError(
-                f"the output is a log in JSON Lines, which does not belong in {output}"
-            )
-        write_log(output, messages())
-    elif endpoint := publish or table.publish:
-        send("simulator", messages(), endpoint, table.speed, wait_for, rig.insecure, supervised)
-    else:
-        raise UsageError("give --publish or --output, or simulator.publish in the rig")

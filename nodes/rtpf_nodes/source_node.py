@@ -2,90 +2,128 @@
 
 import asyncio
 import itertools
-import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 from rtpf.errors import Refused
-from rtpf.fields import LARGEST
+from rtpf_nodes import topics
+from rtpf_nodes.audience import await_audience
 from rtpf_nodes.errors import UsageError
+from rtpf_nodes.lockstep import Lockstep
 from rtpf_nodes.node import Node
 from rtpf_nodes.tally import Tally
-from rtpf_nodes.transport import Publisher
-from rtpf_nodes.wire import Message
+from rtpf_nodes.transport import Publisher, Subscriber
+from rtpf_nodes.wire import Fields
+from rtpf_sims.faults import Injector
+from rtpf_sims.schedule import Cue
 
-_SETTLE = 0.1  # s without a new subscription, after which a stranger has made all of its own
+
+@dataclass(frozen=True)
+class Playing:
+    """How a source sends.
+
+    It goes at `speed` times real time, or with 0 as fast as its messages are taken, from source
+    time `start` (s). It begins once the nodes in `wait_for` have subscribed or, with none named,
+    once anyone has. `lockstep` has the endpoints of the filters whose answers it waits for.
+    """
+
+    name: str
+    speed: float = 1.0
+    start: float | None = None
+    wait_for: Sequence[str] = ()
+    lockstep: Sequence[str] = ()
+
+    @property
+    def lossless(self) -> bool:
+        """Otherwise it stands in for a live source, and a consumer that is behind may shed."""
+        return bool(self.lockstep) or not self.speed or (self.name == "player" and self.speed > 1)
 
 
 class SourceNode(Node):
-    """Sends `messages` at `speed` times their own clock; 0 is as fast as they are taken.
-
-    It starts once the nodes in `wait_for` have subscribed or, with none named, once anyone has.
-    """
+    """`answers` is the socket for lock-step."""
 
     def __init__(
         self,
-        name: str,
+        playing: Playing,
         publisher: Publisher,
-        messages: Iterator[Message],
-        speed: float,
-        wait_for: Iterable[str],
+        answers: Subscriber,
+        cues: Iterator[Cue],
+        injector: Injector,
     ) -> None:
-        super().__init__(name, publisher, Tally(name))
-        self._speed, self._wait_for = speed, set(wait_for)
-        first = next(messages)  # so that a wrong file is reported before anyone is waited for
-        self._first_topic, self._messages = first[0], itertools.chain([first], messages)
+        super().__init__(playing.name, publisher, Tally(playing.name))
+        self._playing, self._cues, self._injector = playing, injector.apply(cues), injector
+        self._lockstep = Lockstep(self, answers, playing.lockstep) if playing.lockstep else None
+        self.t = playing.start or 0.0
+
+    def status(self) -> Fields:
+        status: Fields = super().status() | {"lossless": self._playing.lossless}
+        status["counters"] |= self._injector.counts
+        if self._lockstep and self._lockstep.awaited:
+            status["awaits"] = self._lockstep.awaited
+        return status
 
     async def work(self) -> None:
+        first = await self._first()  # so that a wrong file is reported before anyone is waited for
         self.state = "ready"
         self.report()
-        await self._await_subscribers()
+        if self._lockstep:
+            await self._lockstep.connect()
+        if awaited := set(self._playing.wait_for):
+            await self.publisher.until(lambda: awaited <= self.publisher.marks("node"))
+        elif first and not self._lockstep:
+            await await_audience(self.publisher, first.topic, self.tally.warn)
+        await self._report_surely()
         try:
-            await self._send_all()
+            if first:
+                await self._send_all(first)
         except UsageError:
             await self._finish()
             raise
         await self._finish()
 
-    async def _await_subscribers(self) -> None:
-        publisher = self.publisher
-        if self._wait_for:
-            await publisher.until(lambda: self._wait_for <= publisher.marks("node"))
-            return
-        await publisher.until(
-            lambda: (
-                publisher.wanted(self._first_topic)
-                or any(prefix.startswith((b"meas", b"input")) for prefix in publisher.prefixes)
-            )
-        )
-        known: set[bytes] = set()
-        while known != publisher.prefixes:
-            known = set(publisher.prefixes)
-            await asyncio.sleep(_SETTLE)
+    async def _first(self) -> Cue | None:
+        """What is skipped is still numbered and struck, so the rest is as it would have been."""
+        start, counts = self._playing.start, self._injector.counts
+        for cue in self._cues:
+            if start is None or cue.now >= start:
+                return cue
+            counts.clear()
+            await self.turns.take()
+        if start is not None and not self._playing.wait_for:
+            raise UsageError(f"--start {start} is after the end of the stream")
+        return None
 
-    async def _send_all(self) -> None:
-        began, played, latest = time.perf_counter(), 0.0, math.nan
-        for topic, fields in self._messages:
-            t = fields["t"]
-            if isinstance(t, int | float) and abs(t) < LARGEST:
-                # Time played never falls: a late stamp is sent at once.
-                played += t - latest if t > latest else 0.0
-                self.t = latest = latest if t < latest else t
-            if self._speed and (wait := began + played / self._speed - time.perf_counter()) > 0:
+    async def _send_all(self, first: Cue) -> None:
+        began, speed = time.perf_counter(), self._playing.speed
+        for cue in itertools.chain([first], self._cues):
+            if speed and (wait := began + (cue.due - first.due) / speed - time.perf_counter()) > 0:
                 await asyncio.sleep(wait)
-            try:
-                while not self.publisher.send(topic, fields):
-                    await asyncio.sleep(0.002)
-            except (OverflowError, ValueError) as error:
-                raise UsageError(f"cannot send {topic!r} at t = {t}: {error}") from None
+            topic, kind, self.t = cue.topic, topics.parse(cue.topic).kind, cue.now
+            if self._lockstep and kind in topics.FEEDS:
+                await self._lockstep.exchange(topic, cue.fields, partial(self._send, cue))
+            else:
+                await self._send(cue)
             self.tally.counts["sent"] += 1
-            if topic != "truth" and self._wait_for and not self.publisher.wanted(topic):
+            if kind != "truth" and self._playing.wait_for and not self.publisher.wanted(topic):
                 self.tally.refuse(Refused("unknown_topic", "no node listens to it"), repr(topic))
             await self.turns.take()
+
+    async def _send(self, cue: Cue) -> None:
+        try:
+            while not self.publisher.send(cue.topic, cue.fields):
+                await asyncio.sleep(0.002)
+        except (OverflowError, ValueError) as error:
+            t = cue.fields.get("t")
+            raise UsageError(f"cannot send {cue.topic!r} at t = {t}: {error}") from None
+
+    async def _report_surely(self) -> None:
+        while not self.report():
+            await asyncio.sleep(0.002)
 
     async def _finish(self) -> None:
         """Stay until our own nodes have read everything: over ipc, closing discards the rest."""
         self.state, publisher = "finished", self.publisher
-        while not self.report():
-            await asyncio.sleep(0.002)
+        await self._report_surely()
         await publisher.until(lambda: publisher.marks("node") <= publisher.marks("done"))

@@ -86,9 +86,9 @@ class Simulation:
             self._state = self.model.move(self._state, self._draw(self.model.motion.noise), leg)
             self.model.transition.check_finite(self._state)
 
-    def messages(self, duration: float = math.inf) -> Iterator[Message]:
-        """Topics and fields in time order, with `truth` after the messages of each instant."""
-        due = heapq.merge(*(_ticks(index, s[2]) for index, s in enumerate(self._sources)))
+    def messages(self, duration: float = math.inf, begin: float = 0.0) -> Iterator[Message]:
+        """Topics and fields from t = `begin`, with `truth` after the messages of each instant."""
+        due = heapq.merge(*(_ticks(index, s[2], begin) for index, s in enumerate(self._sources)))
         for t, group in itertools.groupby(due, key=lambda tick: tick[0]):
             if t > duration:
                 return
@@ -126,8 +126,8 @@ class Simulation:
         return {**dict(channels), **step.c._asdict()}
 
 
-def _ticks(index: int, rate: float) -> Iterator[tuple[float, int]]:
-    return ((round(count / rate, 9), index) for count in itertools.count())
+def _ticks(index: int, rate: float, begin: float) -> Iterator[tuple[float, int]]:
+    return ((round(begin + count / rate, 9), index) for count in itertools.count())
 
 
 def _check_names(title: str, given: Mapping[str, Any], known: list[str]) -> None:

@@ -11,6 +11,7 @@ from rtpf_launch.options import (
     Changes,
     Deadline,
     Follow,
+    Inject,
     Json,
     Log,
     Output,
@@ -38,6 +39,7 @@ def run(
     output: Output = None,
     as_json: Json = False,
     state: State = None,
+    inject: Inject = None,
 ) -> None:
     """Run a log through the estimators, with no sockets and no deadline unless one is given."""
     from rtpf_launch.rig import load_rig
@@ -51,7 +53,7 @@ def run(
 
     from rtpf_launch import runs
 
-    runs.run(loaded, log, loaded.filter.deadline if given else None, output, as_json)
+    runs.run(loaded, log, loaded.filter.deadline if given else None, output, as_json, inject or [])
 
 
 def node(

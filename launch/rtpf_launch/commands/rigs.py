@@ -11,6 +11,7 @@ from rtpf_launch.options import (
     Changes,
     Deadline,
     Duration,
+    Inject,
     Json,
     Output,
     Particles,
@@ -19,6 +20,7 @@ from rtpf_launch.options import (
     Speed,
     State,
     all_changes,
+    inject_change,
     path_change,
 )
 from rtpf_nodes.errors import UsageError
@@ -58,6 +60,7 @@ def launch(
     output: Output = None,
     as_json: Json = False,
     state: State = None,
+    inject: Inject = None,
 ) -> None:
     """Start a rig's nodes and watch them, until its stream ends or Ctrl-C."""
     from rtpf_launch.rig import load_rig
@@ -66,6 +69,9 @@ def launch(
     changes += path_change("player.log", log) + path_change("calibrator.state", state)
     loaded = load_rig(rig, changes)
     source = loaded.source
+    if inject and not source:
+        raise UsageError("--inject needs a [simulator] or a [player]")
+    changes += inject_change(str(source), inject)
     if source and speed is not None:
         changes.append(f"{source}.speed={speed}")
     if source == "simulator" and duration is not None:

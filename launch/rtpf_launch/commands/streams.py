@@ -1,4 +1,4 @@
-"""Sending a stream, and looking at one."""
+"""Sending a stream, recording one, and looking at one."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +8,8 @@ from typer import Argument, Option
 from rtpf_launch.options import (
     Changes,
     Duration,
+    Follow,
+    Inject,
     Log,
     Publish,
     RigName,
@@ -16,8 +18,14 @@ from rtpf_launch.options import (
     Subscribe,
     Supervised,
     WaitFor,
+    inject_change,
 )
 from rtpf_nodes.errors import UsageError
+
+Start = Annotated[float | None, Option(metavar="T", help="Skip to this source time.")]
+Lockstep = Annotated[
+    list[str] | None, Option(metavar="EP", help="Wait for each answer of the filter there.")
+]
 
 
 def simulate(
@@ -28,23 +36,34 @@ def simulate(
     speed: Speed = None,
     seed: Seed = None,
     changes: Changes = None,
+    inject: Inject = None,
+    start: Start = None,
+    lockstep: Lockstep = None,
     wait_for: WaitFor = None,
     supervised: Supervised = False,
 ) -> None:
     """Run a rig's simulator node alone, or write its messages to a log."""
-    from rtpf_launch import sources
     from rtpf_launch.rig import load_rig
 
     options = {"duration": duration, "speed": speed, "seed": seed}
     given = [f"simulator.{key}={value}" for key, value in options.items() if value is not None]
-    loaded = load_rig(rig, [*(changes or []), *given])
-    sources.simulate(loaded, publish, output, wait_for or [], supervised)
+    loaded = load_rig(rig, [*(changes or []), *given, *inject_change("simulator", inject)])
+
+    from rtpf_launch import simulating
+    from rtpf_nodes.source_node import Playing
+
+    playing = Playing("simulator", start=start, wait_for=wait_for or [], lockstep=lockstep or [])
+    simulating.simulate(loaded, playing, publish, output, supervised)
 
 
 def play(
     log: Log,
     publish: Annotated[str, Option(metavar="EP", help="Such as tcp://127.0.0.1:5600.")],
     speed: Speed = 1.0,
+    inject: Inject = None,
+    seed: Seed = None,
+    start: Start = None,
+    lockstep: Lockstep = None,
     wait_for: WaitFor = None,
     insecure: Annotated[bool, Option("--insecure", help="Allow binding beyond loopback.")] = False,
     refitted: Annotated[list[str] | None, Option(hidden=True)] = None,
@@ -52,10 +71,34 @@ def play(
 ) -> None:
     """Send a log's messages once someone subscribes, losing none at any speed."""
     from rtpf_launch import sources
-    from rtpf_nodes.logs import read_log
+    from rtpf_nodes.logs import read_arrivals
+    from rtpf_nodes.source_node import Playing
+    from rtpf_sims.schedule import scheduled
 
-    messages = (message[1:] for message in read_log(log, refitted or []))
-    sources.send("player", messages, publish, speed or 0.0, wait_for or [], insecure, supervised)
+    playing = Playing("player", speed or 0.0, start, wait_for or [], lockstep or [])
+    cues = scheduled(read_arrivals(log, refitted or []))
+    injector = sources.build_injector(inject or [], seed)
+    sources.send(playing, cues, injector, publish, insecure, supervised)
+
+
+def record(
+    output: Annotated[Path, Option("--output", "-o", help="A new file, ending in .mcap.")],
+    endpoints: Annotated[list[str] | None, Argument(metavar="EP...")] = None,
+    subscribe: Subscribe = None,
+    topic: Annotated[list[str] | None, Option(help="Such as meas, or uav7.")] = None,
+    duration: Annotated[float | None, Option(help="Stop after so many seconds.")] = None,
+    publish: Annotated[str | None, Option(metavar="EP", help="For its status.")] = None,
+    insecure: Annotated[bool, Option("--insecure", help="Allow binding beyond loopback.")] = False,
+    resume: Annotated[bool, Option("--resume", hidden=True)] = False,
+    follow: Follow = None,
+    supervised: Supervised = False,
+) -> None:
+    """Write the messages that nodes publish to a recording, until Ctrl-C."""
+    from rtpf_launch.recorders import Order, run_recorder
+
+    sources = _endpoints(endpoints, subscribe)
+    order = Order(sources, output, topic or [], duration, publish, resume, follow or [])
+    run_recorder(order, insecure, supervised)
 
 
 def echo(
@@ -68,7 +111,11 @@ def echo(
     from rtpf_launch.processes import serve
     from rtpf_nodes.echo import echo
 
-    sources = [*(endpoints or []), *(subscribe or [])]
-    if not sources:
-        raise UsageError("give an endpoint, such as tcp://127.0.0.1:5601")
+    sources = _endpoints(endpoints, subscribe)
     serve(lambda sockets: echo(sockets.subscriber(), sources, topic or [], count))
+
+
+def _endpoints(arguments: list[str] | None, options: list[str] | None) -> list[str]:
+    if not (arguments or options):
+        raise UsageError("give an endpoint, such as tcp://127.0.0.1:5601")
+    return [*(arguments or []), *(options or [])]

@@ -48,6 +48,7 @@ class Writer:
         self._schemas: dict[bytes, int] = {}
         self._schema_bytes, self._stamp = 0, 0
         self._pack = msgpack.Packer().pack
+        self._unflushed: OSError | None = None
         self._closing = threading.Event()
         self._flusher = threading.Thread(target=self._keep_flushing, daemon=True)
         self._flusher.start()
@@ -69,13 +70,19 @@ class Writer:
         )
         checksum = layout.checksum(topic_checksum, logged, data)
         try:
+            if self._unflushed:
+                raise self._unflushed
             self._mcap.add_message(channel, logged, data, self._stamp, checksum)
         except OSError as error:
             self._abandon()
             raise self._failure(error) from None
 
+    @property
+    def closed(self) -> bool:
+        return self._file.closed
+
     def close(self) -> None:
-        if self._file.closed:
+        if self.closed:
             return
         try:
             self._mcap.finish()  # type: ignore[no-untyped-call]
@@ -97,8 +104,10 @@ class Writer:
 
     def _keep_flushing(self) -> None:
         while True:
-            with contextlib.suppress(OSError):  # the bytes stay buffered, and `write` will tell
+            try:
                 self._file.flush()
+            except OSError as error:
+                self._unflushed = error
             if self._closing.wait(_FLUSH):
                 return
 
