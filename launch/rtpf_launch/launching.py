@@ -51,7 +51,9 @@ def launch(
             serve(work)
     summary = supervisor.summary()
     if recording:
-        summary["recordings"] = [str(file) for file in nodes["recorder"].files]
+        from rtpf_nodes.recording import parts_of
+
+        summary["recordings"] = list(map(str, parts_of(recording))) if recording.exists() else []
     users = filter_names(rig) or ["calibrator"]
     if log and all(supervisor.lives[name].finished for name in users):
         together = _together([summary["nodes"][name] for name in users])

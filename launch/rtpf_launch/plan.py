@@ -19,26 +19,18 @@ _TAKEN = (*SOURCES, "calibrator", "recorder", "supervisor", "start")
 
 @dataclass
 class Planned:
-    """A node, with the arguments of the `rtpf` command that runs it and who must listen to it.
-
-    A recorder has `files`, one for each life.
-    """
+    """A node, with the arguments of the `rtpf` command that runs it and who must listen to it."""
 
     name: str
     kind: str
     endpoint: str
     arguments: list[str] = field(default_factory=list)
     subscribers: set[str] = field(default_factory=set)
-    files: list[Path] = field(default_factory=list)
 
     def command(self, life: int, sent: float | None) -> list[str]:
         """The arguments for a life, counted from 0. The stream has been `sent` up to that stamp."""
-        if self.files:
-            if life and self.files[-1].exists():
-                first = self.files[0]
-                names = (first.with_stem(f"{first.stem}.{n}") for n in itertools.count(2))
-                self.files.append(next(name for name in names if not name.exists()))
-            return [*self.arguments, f"--output={self.files[-1]}"]
+        if life and self.kind == "recorder":
+            return [*self.arguments, "--resume"]
         resumes = life and self.kind in SOURCES and sent is not None
         return [*self.arguments, f"--start={sent!r}"] if resumes else self.arguments
 
@@ -64,8 +56,12 @@ def plan(
     for node in nodes.values():
         if node.kind in SOURCES:
             node.arguments += [*_source(rig, settings), "--wait-for=start"]
+            if getattr(rig, node.kind).lockstep:
+                if not rig.model:
+                    raise rig.error(f"{node.kind}.lockstep", "there is no filter to wait for")
+                node.arguments += [f"--lockstep={nodes[n].endpoint}" for n in filter_names(rig)]
         elif node.kind == "recorder" and recording:
-            node.arguments, node.files = ["record", *rig.outside], [recording]
+            node.arguments += ["record", *rig.outside, f"--output={recording}"]
         else:
             node.arguments += _estimator(rig, node, settings, folder)
         node.arguments += [f"--publish={node.endpoint}", "--supervised"]
@@ -82,6 +78,7 @@ def _source(rig: Rig, settings: list[str]) -> list[str]:
     if rig.player:
         arguments = ["play", str(rig.path.parent / rig.player.log), f"--speed={rig.player.speed}"]
         arguments += ["--insecure"] * rig.insecure
+        arguments += [f"--seed={rig.seed or 0}", *(f"--inject={f}" for f in rig.player.inject)]
         return arguments + [f"--refitted={sensor}" for sensor in rig.calibrator.sensors]
     assert rig.simulator is not None
     # A restarted simulator must go on with the same truth.

@@ -36,11 +36,18 @@ def read(path: Path) -> Iterator[Line]:
 
 def read_timed(path: Path, wanted: Callable[[str], bool] = lambda _: True) -> Iterator[Timed]:
     """As `read`, with the time of arrival (s), for the topics that are `wanted`."""
-    numbers, name = itertools.count(1), name_of(path)
+    numbers = itertools.count(1)
+    for part in parts_of(path):
+        with _opened(part) as (_, records):
+            yield from _messages(records, numbers, wanted)
+
+
+def parts_of(path: Path) -> Iterator[Path]:
+    """The file, and those in which restarted recorders went on."""
+    name = name_of(path)
     for part in itertools.takewhile(Path.exists, layout.parts(path)):
         if part == path or _continues(part, name):
-            with _opened(part) as (_, records):
-                yield from _messages(records, numbers, wanted)
+            yield part
         else:
             _warn(f"{part} is not a part of {path.name}, and is left out")
 
