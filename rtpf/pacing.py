@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 GRANULE = 64  # chunk sizes that the filter chooses are multiples of this
 _SMALLEST = 32
 KEPT_SHARE, KEPT_SECONDS = 0.12, 6e-6  # left over for bad luck and publishing, and for summarising
-_PROBE = 1 / 16  # of the time left, for a first chunk: costs may have jumped since the last step
+_PROBE = 1 / 16  # of the time left, for a first chunk's particles: caches may have gone cold
 _REACH = 8  # times the largest recent chunk, beyond which a cost may be that many times too low
-_WORTHWHILE = 10  # times its fixed cost, which a first chunk may take all the same
 
 
 class _Cost:
@@ -90,7 +89,7 @@ class Pacer:
         else:
             allowed = min(left, (self._end - now) / 2)
             if not drawn and not only:
-                allowed = min(allowed, max(_PROBE * left, _WORTHWHILE * fixed))
+                allowed = min(allowed, fixed + max(_PROBE * left, fixed))
             room = (allowed - fixed) / each
             if room < _REACH * size and not only:
                 room = min(room, max(_REACH * max(self._cost.works) / stages, room / _REACH))

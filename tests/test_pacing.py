@@ -52,6 +52,13 @@ def test_costs_may_jump_tenfold_between_steps():
     assert 0.85 < min(used) <= max(used) < 1
 
 
+def test_cold_caches_may_slow_a_step_fivefold_when_sorting_has_left_little_time():
+    steps = Steps(0.001)
+    for _ in range(20):
+        steps.take(20e-6, 18e-9, 8e-9)
+    assert steps.take(20e-6, 90e-9, 20e-9) < 1
+
+
 def test_each_sensor_has_its_own_costs():
     steps = Steps(0.001)
     costs = [("cheap", 3e-9), ("dear", 1e-6)] * 10
