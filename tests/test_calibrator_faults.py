@@ -192,6 +192,16 @@ def test_a_reset_of_a_kind_gives_the_models_prior():
     assert (bias(fleet), fleet.calibration(BARO).version) == ((0, 1), before + 1)
 
 
+def test_a_live_command_to_a_crowd_fits_nothing_first():
+    fleet = build()
+    for number in range(30):
+        for topic, fields in flight(3, vehicle=f"uav{number}/"):
+            if fleet.wants(topic):
+                fleet.take(topic, fields)
+    assert len(fleet.obey("command/calibrator", {"action": "reset"}, live=True)) == 31
+    assert +fed(fleet, []).tally.counts == {"received": 180, "shed": 180}
+
+
 @pytest.mark.parametrize("fields", [{"action": "melt"}, {"action": "reset", "sensor": ["baro"]}])
 def test_a_wrong_command_is_refused(fields):
     with pytest.raises(Refused, match="must be"):

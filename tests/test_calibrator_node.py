@@ -234,6 +234,11 @@ def test_the_filter_applies_a_kind_with_its_own_parameters_and_passes_others_by(
     assert estimate["calibration"] == {"baro": 2}
     assert estimate["state"]["h"] == pytest.approx(3, abs=0.1)
     assert link.next("status/filter")["refused"] == {}
+    calibrators = resumed(bench.folder)[0]
+    for _ in range(3):
+        calibrators.obey("command/calibrator", {"action": "reset"})
+    link.send("calibration/baro", **calibrators.fields("calibration/baro"))
+    assert link.ask("meas/baro", t=2, y=5)["calibration"] == {"baro": 3}
 
 
 @pytest.mark.parametrize(

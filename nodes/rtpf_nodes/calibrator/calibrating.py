@@ -124,9 +124,10 @@ class Calibrating:
     def _fit(self, hurry: bool) -> None:
         fits = self.fits
         for name, job in self._jobs.items():
-            if sum(self._attempt(name, t, fit) for t, fit in job.ready(hurry)):
-                changed = [name] if name in fits.instruments else fits.modelled
-                self._changed |= dict.fromkeys(fits.renew(changed))
+            changed = [name] if name in fits.instruments else fits.modelled
+            for t, fit in job.ready(hurry):
+                if self._attempt(name, t, fit):
+                    self._changed |= dict.fromkeys(fits.renew(changed))
 
     def _news(self) -> list[str]:
         changed, self._changed = self._changed, {}
@@ -149,10 +150,12 @@ class Calibrating:
         self.tally.counts["used"] += 1
         return changed
 
-    def obey(self, action: str, sensors: list[str]) -> list[str]:
-        """Readings that came before a command are dealt with before it."""
-        changed = self.settle(final=False)
-        for name in sensors if action == "reset" else ():
+    def obey(self, action: str, sensors: list[str], hurry: bool) -> list[str]:
+        """Readings that came before a command are fitted before it, or in a `hurry` shed."""
+        if hurry:
+            self.tally.counts["shed"] += self._ordering.discard()
+        changed = [] if hurry else self.settle(final=False)
+        for name in sensors if action == "reset" or hurry else ():
             if job := self._jobs.get(name):
                 self.tally.counts["no_truth"] += job.waiting
                 job.restart()

@@ -10,6 +10,7 @@ from rtpf_nodes.calibrator.calibrating import Calibrating
 from rtpf_nodes.commands import action_of
 from rtpf_nodes.wire import Fields
 
+_FEW = 20  # vehicles that can be settled between two heartbeats
 _QUIET = 0.4  # s without a message, after which readings stop waiting for others
 
 
@@ -107,13 +108,18 @@ class Calibrators:
         self.unsaved = True
         return [t for name, each in self.vehicles.items() for t in _topics(name, each.settle())]
 
-    def age(self, now: float) -> list[str]:
-        """Settle a few vehicles that have paused, and drop a few. `now` (s) starts from 0."""
-        changed, self._now = [], now
-        for name in _overdue(self._unsettled, now - _QUIET):
+    def settle_some(self, before: float = math.inf) -> list[str]:
+        """Like `settle`, for a few vehicles that were last heard `before` then."""
+        changed = []
+        for name in _overdue(self._unsettled, before):
             self._saved.pop(name, None)
             self.unsaved = True
             changed += _topics(name, self.vehicles[name].settle(final=False))
+        return changed
+
+    def age(self, now: float) -> list[str]:
+        """Settle a few vehicles that have paused, and drop a few. `now` (s) starts from 0."""
+        changed, self._now = self.settle_some(now - _QUIET), now
         for name in _overdue(self._heard, now - max(self._expire, _QUIET)):
             if name and self.vehicles[name].fits.frozen.keys() <= self._frozen:
                 self._drop(name)
@@ -128,7 +134,8 @@ class Calibrators:
         self.tally.counts["no_truth"] += gone.waiting
         self.tally.counts["expired"] += 1
 
-    def obey(self, topic: str, fields: Fields) -> list[str]:
+    def obey(self, topic: str, fields: Fields, live: bool = False) -> list[str]:
+        """If `live`, there is no time to fit what waits for a whole crowd of vehicles first."""
         action, vehicle = action_of(fields, ("freeze", "thaw", "reset")), topics.parse(topic)[0]
         sensor = fields.get("sensor")
         if sensor is not None and sensor not in self.sensors:
@@ -138,11 +145,12 @@ class Calibrators:
         sensors, changed = self.sensors if sensor is None else [sensor], []
         if not vehicle and action != "reset":
             self._frozen = self._frozen - {*sensors} | {s for s in sensors if action == "freeze"}
+        hurry = live and not vehicle and len(self.vehicles) > _FEW
         for name in [vehicle] if vehicle else self.vehicles:
             self._saved.pop(name, None)
             if name:  # one that was kept for being frozen may now expire
                 self._heard.setdefault(name, self._now)
-            changed += _topics(name, self.vehicles[name].obey(action, sensors))
+            changed += _topics(name, self.vehicles[name].obey(action, sensors, hurry))
         self.unsaved = True
         return changed
 
@@ -176,7 +184,7 @@ class Calibrators:
 
 def _overdue(times: dict[str, float], limit: float) -> list[str]:
     """Takes out the first few that are before `limit`, so that no call takes long."""
-    names = [name for name, _ in zip(times, range(20), strict=False) if times[name] < limit]
+    names = [name for name, _ in zip(times, range(_FEW), strict=False) if times[name] < limit]
     for name in names:
         del times[name]
     return names

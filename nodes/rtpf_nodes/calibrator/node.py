@@ -76,7 +76,9 @@ class CalibratorNode(Consumer):
             if self.calibrators.unsaved:
                 self.calibrators.unsaved = False
                 try:
-                    cost = await asyncio.wrap_future(writer.submit(write, file.snapshot()))
+                    began, snapshot = time.thread_time(), file.snapshot()
+                    cost = time.thread_time() - began
+                    cost += await asyncio.wrap_future(writer.submit(write, snapshot))
                     self.tally.counts["saved"] += 1
                 except UsageError as error:
                     self.calibrators.unsaved = True
@@ -131,7 +133,7 @@ class CalibratorNode(Consumer):
         return kept[::-1]
 
     def obey(self, topic: str, fields: Fields) -> None:
-        self._publish(self.calibrators.obey(topic, fields))
+        self._publish(self.calibrators.obey(topic, fields, live=True))
 
     async def take(self, topic: str, fields: Fields, arrived: float) -> None:
         self._publish(self.calibrators.take(topic, fields))
@@ -140,6 +142,12 @@ class CalibratorNode(Consumer):
         self._publish(self.calibrators.age(now - self._began))
         if self._owed:
             self._repeat()
+
+    def idle(self) -> bool:
+        """At a stream's end, a large fleet is settled in parts, with heartbeats in between."""
+        changed = self.calibrators.settle_some() if self._ending else []
+        self._publish(changed)
+        return bool(changed)
 
     def finish(self) -> None:
         self.calibrators.settle()

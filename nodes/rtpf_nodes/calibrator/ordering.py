@@ -104,6 +104,13 @@ class Ordering:
             self._follow(topic, stream.jumps.settle(final))
         self._release(math.inf)
 
+    def discard(self) -> int:
+        """Drop the messages that wait for late ones, and say how many."""
+        dropped, self._heap = self._heap, []
+        for entry in dropped:
+            self.shed(entry.topic)
+        return len(dropped)
+
     def _follow(self, topic: str, ruling: Ruling[Entry]) -> None:
         stream = self._streams[topic]
         for entry, error in ruling.refused:

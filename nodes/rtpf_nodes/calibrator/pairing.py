@@ -15,6 +15,7 @@ from rtpf_nodes.wire import Fields
 
 MOST_WAITING = 20_000  # of readings, and of the reference's samples
 _SIDE = 3  # samples on each side of a reading that are interpolated
+_BEHIND = 256  # samples that are kept from before the latest reading, for late ones
 _NEAR = 8  # intervals on each side that show the reference's rate
 _LEAP = 10.0  # times any other step nearby: the vehicle was put somewhere else
 
@@ -98,6 +99,8 @@ class Pairing:
             else:
                 return
             self._times.append(t)
+            for _ in range(index - _BEHIND):
+                samples.popleft()
             yield waiting.popleft(), match
 
     def _index(self, t: float) -> int:
