@@ -42,7 +42,7 @@ def launch(
             async def work(sockets: Sockets) -> None:
                 viewer = asyncio.create_task(view.show(console, supervisor, units(model)))
                 try:
-                    await supervisor.run(sockets.subscriber(), keeper, duration)
+                    await supervisor.run(sockets, keeper, duration)
                 finally:
                     viewer.cancel()
 

@@ -1,12 +1,14 @@
 """Which nodes a rig has, and how they are connected."""
 
 import itertools
+import json
 import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rtpf_launch.listener import Bookmark
 from rtpf_launch.options import path_change
 from rtpf_launch.rig import Rig
 from rtpf_nodes import topics
@@ -27,12 +29,20 @@ class Planned:
     arguments: list[str] = field(default_factory=list)
     subscribers: set[str] = field(default_factory=set)
 
-    def command(self, life: int, sent: float | None) -> list[str]:
-        """The arguments for a life, counted from 0. The stream has been `sent` up to that stamp."""
+    def command(self, life: int, bookmark: Bookmark, folder: Path) -> list[str]:
+        """The arguments for a life, counted from 0.
+
+        No stamp would tell a source where to go on, since stamps repeat, and a simulator would
+        take as long to get there as it has computed so far.
+        """
         if life and self.kind == "recorder":
             return [*self.arguments, "--resume"]
-        resumes = life and self.kind in SOURCES and sent is not None
-        return [*self.arguments, f"--start={sent!r}"] if resumes else self.arguments
+        if life and self.kind == "player":
+            return [*self.arguments, f"--skip={bookmark.position}"]
+        if life and self.kind == "simulator":
+            (file := folder / "truths.json").write_text(json.dumps(bookmark.truths))
+            return [*self.arguments, f"--truths={file}", f"--skip={bookmark.since_truth}"]
+        return self.arguments
 
 
 def plan(
@@ -81,7 +91,7 @@ def _source(rig: Rig, settings: list[str]) -> list[str]:
         arguments += [f"--seed={rig.seed or 0}", *(f"--inject={f}" for f in rig.player.inject)]
         return arguments + [f"--refitted={sensor}" for sensor in rig.calibrator.sensors]
     assert rig.simulator is not None
-    # A restarted simulator must go on with the same truth.
+    # A restarted simulator must draw the same parameters.
     unseeded = rig.simulator.seed is None and rig.seed is None
     return ["simulate", *settings, *[f"--seed={secrets.randbits(63)}"] * unseeded]
 

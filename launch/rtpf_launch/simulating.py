@@ -1,5 +1,6 @@
 """The `simulate` command."""
 
+import json
 import math
 import random
 import secrets
@@ -21,13 +22,21 @@ from rtpf_sims.simulation import Simulation
 
 
 def simulate(
-    rig: Rig, playing: Playing, publish: str | None, output: Path | None, supervised: bool
+    rig: Rig,
+    playing: Playing,
+    publish: str | None,
+    output: Path | None,
+    supervised: bool,
+    truths: Path | None = None,
 ) -> None:
+    """`truths` is a file with the last `truth` of each vehicle, from which it goes on."""
     if (table := rig.simulator) is None:
         raise rig.error("simulator", "the table is missing")
     seed = next(seed for seed in (table.seed, rig.seed, secrets.randbits(63)) if seed is not None)
     model, injector = assembly.build_model(rig), sources.build_injector(table.inject, seed)
     vehicles = _vehicles(rig, table, model, seed)
+    for name, truth in json.loads(truths.read_text()).items() if truths else ():
+        vehicles[name].resume(truth)
     try:
         injector.check(_channels(model, table, list(vehicles)))
     except ValueError as error:

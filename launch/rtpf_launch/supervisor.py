@@ -5,21 +5,21 @@ import itertools
 import signal
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from rtpf_launch.child import TICK, Child
 from rtpf_launch.janitor import Janitor
-from rtpf_launch.listener import Listener
+from rtpf_launch.listener import NAME, Listener
 from rtpf_launch.lives import LOOP, Lives
 from rtpf_launch.plan import Planned
+from rtpf_launch.processes import Sockets
 from rtpf_nodes.errors import NodeFailed, UsageError
 from rtpf_nodes.node import SOURCES
 from rtpf_nodes.results import Results
-from rtpf_nodes.transport import Subscriber
 from rtpf_nodes.wire import Fields
 
-NAME = "supervisor"
 _HOPELESS = 10  # deaths in a row, at which a launch that should end is given up
-_STARTING = 10  # times the patience, for a start, which may compile
+_STARTING = 540.0  # s of further patience for a start, which may compile
 
 
 class Supervisor:
@@ -45,13 +45,17 @@ class Supervisor:
         self._began: float | None = None
         self._going, self._ended = False, asyncio.Event()
 
-    async def run(self, subscriber: Subscriber, janitor: Janitor, duration: float | None) -> None:
+    async def run(self, sockets: Sockets, janitor: Janitor, duration: float | None) -> None:
         """Until the stream has been worked through, or for `duration` (s) from the start."""
-        self._subscriber = subscriber
-        endpoints = [node.endpoint for node in self.nodes.values()]
+        self._subscriber, listener = sockets.subscriber(), self._listener
+        source = [node.endpoint for node in self.nodes.values() if node.kind in SOURCES]
+        others = [node.endpoint for node in self.nodes.values() if node.kind not in SOURCES]
         keepers = {name: asyncio.create_task(self._keep(name, janitor)) for name in self.nodes}
-        tasks = [*keepers.values()]
-        tasks.append(asyncio.create_task(self._listener.listen(subscriber, endpoints, NAME)))
+        tasks = [
+            *keepers.values(),
+            asyncio.create_task(listener.follow_source(self._subscriber, source)),
+            asyncio.create_task(listener.follow_nodes(sockets.subscriber(), others)),
+        ]
         try:
             # A source ends by itself, and only its exit status says whether all was well.
             while not (self._source and keepers[self._source].done()):
@@ -77,7 +81,9 @@ class Supervisor:
         node, lives = self.nodes[name], self.lives[name]
         for life in itertools.count():
             child = Child(self._say)
-            await child.start(node.command(life, self._listener.resume()), janitor)
+            await child.start(
+                node.command(life, self._listener.bookmark, Path(janitor.folder)), janitor
+            )
             self._children[name] = child
             cause = await self._outlive(child, lives)
             if child.problem:
@@ -87,7 +93,7 @@ class Supervisor:
             if not (life or lives.status):
                 raise NodeFailed(f"the {name} {cause} before it was ready")
             delay = lives.die(cause)
-            if name == self._source:
+            if name == self._source or self._lossless():
                 self._let_go(False)
             if self._finite and lives.streak >= _HOPELESS:
                 raise NodeFailed(_crash_loop(lives))
@@ -96,24 +102,26 @@ class Supervisor:
             elif lives.streak == LOOP or lives.streak.bit_count() == 1:
                 self._say(f"{_crash_loop(lives)}; still restarting it")
             await asyncio.sleep(delay)
+            while name == self._source and self._subscriber.readable():  # for the bookmark
+                await asyncio.sleep(0)
 
     async def _outlive(self, child: Child, lives: Lives) -> str:
         """Returns how the process ended."""
         while not await child.ends_within(TICK):
             # Counted in ticks, so that a supervisor that was itself suspended blames no one.
             lives.silence = 0.0 if self._held_back(lives) else lives.silence + TICK
-            if lives.silence > (limit := self._patience * (1 if lives.status else _STARTING)):
+            if lives.silence > (limit := self._patience + (0 if lives.status else _STARTING)):
                 child.send(signal.SIGKILL)
                 await child.stop()
                 return f"sent no heartbeat for {limit:g} s"
         return child.fate()
 
     def _held_back(self, lives: Lives) -> bool:
-        """A source that loses nothing cannot send even a heartbeat while a subscriber is behind."""
+        """A player cannot send even a heartbeat while a subscriber is behind."""
         others = [each.status for each in self.lives.values() if each is not lives]
         return (
             lives.name == self._source
-            and lives.status.get("lossless") is True
+            and bool(lives.status)
             and not self._ended.is_set()
             and any(status.get("stale") is False for status in others)
         )
@@ -131,13 +139,18 @@ class Supervisor:
             self._let_go(True)
             self._began = self._began or time.monotonic()
 
+    def _lossless(self) -> bool:
+        return bool(self._source and self.lives[self._source].last.get("lossless"))
+
     def _let_go(self, going: bool) -> None:
-        self._going = going
-        self._subscriber.mark("node", "start", going)
+        if going != self._going:
+            self._going = going
+            self._subscriber.mark("node", "start", going)
 
     def _all_connected(self) -> bool:
-        """After the start, a source does not wait for a node that is down."""
-        due = {name for name, lives in self.lives.items() if lives.status or not self._began}
+        """After the start, a source in real time does not wait for a node that is down."""
+        waits = not self._began or self._lossless()
+        due = {name for name, lives in self.lives.items() if lives.status or waits}
         return all(
             (self.nodes[name].subscribers & due) | {NAME}
             <= set(self.lives[name].status.get("subscribers", ()))

@@ -19,6 +19,8 @@ from rtpf_nodes.wire import Fields
 from rtpf_sims.faults import Injector
 from rtpf_sims.schedule import Cue
 
+_START = b"~node/start"
+
 
 @dataclass(frozen=True)
 class Playing:
@@ -27,6 +29,7 @@ class Playing:
     It goes at `speed` times real time, or with 0 as fast as its messages are taken, from source
     time `start` (s). It begins once the nodes in `wait_for` have subscribed or, with none named,
     once anyone has. `lockstep` has the endpoints of the filters whose answers it waits for.
+    The first `skip` messages were sent by a predecessor.
     """
 
     name: str
@@ -34,6 +37,7 @@ class Playing:
     start: float | None = None
     wait_for: Sequence[str] = ()
     lockstep: Sequence[str] = ()
+    skip: int = 0
 
     @property
     def lossless(self) -> bool:
@@ -59,6 +63,7 @@ class SourceNode(Node):
 
     def status(self) -> Fields:
         status: Fields = super().status() | {"lossless": self._playing.lossless}
+        status["position"] = self._playing.skip + self.tally.counts["sent"]
         status["counters"] |= self._injector.counts
         if self._lockstep and self._lockstep.awaited:
             status["awaits"] = self._lockstep.awaited
@@ -86,8 +91,8 @@ class SourceNode(Node):
     async def _first(self) -> Cue | None:
         """What is skipped is still numbered and struck, so the rest is as it would have been."""
         start, counts = self._playing.start, self._injector.counts
-        for cue in self._cues:
-            if start is None or cue.now >= start:
+        for index, cue in enumerate(self._cues):
+            if index >= self._playing.skip and (start is None or cue.now >= start):
                 return cue
             counts.clear()
             await self.turns.take()
@@ -97,7 +102,16 @@ class SourceNode(Node):
 
     async def _send_all(self, first: Cue) -> None:
         began, speed = time.perf_counter(), self._playing.speed
+        # The supervisor withdraws its mark while it restarts a node.
+        held, prefixes = (
+            self._playing.lossless and "start" in self._playing.wait_for,
+            self.publisher.prefixes,
+        )
         for cue in itertools.chain([first], self._cues):
+            if held and _START not in prefixes:
+                paused = time.perf_counter()
+                await self.publisher.until(lambda: _START in prefixes)
+                began += time.perf_counter() - paused
             if speed and (wait := began + (cue.due - first.due) / speed - time.perf_counter()) > 0:
                 await asyncio.sleep(wait)
             topic, kind, self.t = cue.topic, topics.parse(cue.topic).kind, cue.now

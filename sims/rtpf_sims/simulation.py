@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 import itertools
 import math
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -64,6 +65,7 @@ class Simulation:
             self._moving = self._true(MOTION, model.motion.prior, motion, parameters or {})
             self.parameters[MOTION] = self._moving
         self._timeline = Timeline.begin(model)
+        self._after: float | None = None
         self._events: list[Event] = []  # of the present instant
 
     def _true(self, name: str, prior: Any, nominal: Any, fixed: Mapping[str, Any]) -> Any:
@@ -86,9 +88,23 @@ class Simulation:
             self._state = self.model.move(self._state, self._draw(self.model.motion.noise), leg)
             self.model.transition.check_finite(self._state)
 
+    def resume(self, truth: Mapping[str, float]) -> None:
+        """Let `messages` go on after this `truth` of an earlier run, with fresh noise."""
+        self._state[:, 0] = [truth[name] for name in self.model.names]
+        self._after = truth["t"]
+        self._draws = itertools.count(zlib.crc32(repr(self._after).encode()) << 24)
+
+    def _catch_up(self, begin: float, t: float) -> None:
+        scripted = self._script(t, self._truth()) if self._script else {}
+        held = [source for source in self.model.inputs.values() if not source.increments]
+        given = {c: float(scripted[c]) for each in held for c in each.channels if c in scripted}
+        self._timeline = Timeline(begin, t, 0.0, self._timeline.inputs._replace(**given))
+
     def messages(self, duration: float = math.inf, begin: float = 0.0) -> Iterator[Message]:
         """Topics and fields from t = `begin`, with `truth` after the messages of each instant."""
-        due = heapq.merge(*(_ticks(index, s[2], begin) for index, s in enumerate(self._sources)))
+        if (after := self._after) is not None:
+            self._catch_up(begin, after)
+        due = heapq.merge(*(_ticks(i, s[2], begin, after) for i, s in enumerate(self._sources)))
         for t, group in itertools.groupby(due, key=lambda tick: tick[0]):
             if t > duration:
                 return
@@ -126,8 +142,12 @@ class Simulation:
         return {**dict(channels), **step.c._asdict()}
 
 
-def _ticks(index: int, rate: float, begin: float) -> Iterator[tuple[float, int]]:
-    return ((round(begin + count / rate, 9), index) for count in itertools.count())
+def _ticks(
+    index: int, rate: float, begin: float, after: float | None
+) -> Iterator[tuple[float, int]]:
+    first = 0 if after is None else int((after - begin) * rate)
+    stamps = (round(begin + count / rate, 9) for count in itertools.count(first))
+    return ((t, index) for t in stamps if after is None or t > after)
 
 
 def _check_names(title: str, given: Mapping[str, Any], known: list[str]) -> None:

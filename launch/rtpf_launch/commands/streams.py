@@ -23,6 +23,7 @@ from rtpf_launch.options import (
 from rtpf_nodes.errors import UsageError
 
 Start = Annotated[float | None, Option(metavar="T", help="Skip to this source time.")]
+Skip = Annotated[int, Option(hidden=True)]
 Lockstep = Annotated[
     list[str] | None, Option(metavar="EP", help="Wait for each answer of the filter there.")
 ]
@@ -40,6 +41,8 @@ def simulate(
     start: Start = None,
     lockstep: Lockstep = None,
     wait_for: WaitFor = None,
+    skip: Skip = 0,
+    truths: Annotated[Path | None, Option(hidden=True)] = None,
     supervised: Supervised = False,
 ) -> None:
     """Run a rig's simulator node alone, or write its messages to a log."""
@@ -52,8 +55,8 @@ def simulate(
     from rtpf_launch import simulating
     from rtpf_nodes.source_node import Playing
 
-    playing = Playing("simulator", start=start, wait_for=wait_for or [], lockstep=lockstep or [])
-    simulating.simulate(loaded, playing, publish, output, supervised)
+    playing = Playing("simulator", 1.0, start, wait_for or [], lockstep or [], skip)
+    simulating.simulate(loaded, playing, publish, output, supervised, truths)
 
 
 def play(
@@ -67,6 +70,7 @@ def play(
     wait_for: WaitFor = None,
     insecure: Annotated[bool, Option("--insecure", help="Allow binding beyond loopback.")] = False,
     refitted: Annotated[list[str] | None, Option(hidden=True)] = None,
+    skip: Skip = 0,
     supervised: Supervised = False,
 ) -> None:
     """Send a log's messages once someone subscribes, losing none at any speed."""
@@ -75,7 +79,7 @@ def play(
     from rtpf_nodes.source_node import Playing
     from rtpf_sims.schedule import scheduled
 
-    playing = Playing("player", speed or 0.0, start, wait_for or [], lockstep or [])
+    playing = Playing("player", speed or 0.0, start, wait_for or [], lockstep or [], skip)
     cues = scheduled(read_arrivals(log, refitted or []))
     injector = sources.build_injector(inject or [], seed)
     sources.send(playing, cues, injector, publish, insecure, supervised)
