@@ -184,6 +184,16 @@ def test_channels_are_bounded(tmp_path, monkeypatch):
     assert packed(read(tmp_path / "a.mcap")) == packed(SAMPLE[:2])
 
 
+def test_what_cannot_be_read_back_is_not_written(tmp_path):
+    deep = msgpack.unpackb(b"\x91" * 300 + b"\x01")
+    with Writer(path := tmp_path / "a.mcap") as writer:
+        for topic, value in (("a", 2**64), ("a", "\ud800"), ("a", bytes(5 << 20)), ("a" * 300, 0)):
+            with pytest.raises(Refused):
+                writer.write(topic, {"x": value})
+        writer.write("a", {"x": deep})
+    assert list(read(path)) == [(1, "a", {"x": deep})]
+
+
 SPLICES = [b"\n", b'"', b"[" * 5000, b"9" * 5000, b"\\ud800", b"\xff" * 8, b"\0", b"1e999", b","]
 
 

@@ -59,6 +59,8 @@ class Recorder:
             ends = time.monotonic() + _DRAINING
             while not writer.closed and subscriber.readable() and time.monotonic() < ends:
                 self._take(subscriber.take(), writer)
+            if not writer.closed and subscriber.readable():
+                self.tally.warn("stopped with messages still waiting, which are not recorded")
 
     def _take(self, frames: list[bytes], writer: Writer) -> None:
         try:

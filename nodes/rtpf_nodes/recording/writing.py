@@ -16,7 +16,7 @@ from rtpf_nodes.errors import UsageError
 from rtpf_nodes.recording import layout
 from rtpf_nodes.recording.reading import name_of
 from rtpf_nodes.recording.schemas import schema_of
-from rtpf_nodes.wire import LARGEST_MESSAGE, Fields
+from rtpf_nodes.wire import LARGEST_MESSAGE, LONGEST_TOPIC, Fields
 
 _FLUSH = 0.2  # s
 _SCHEMA_BYTES = 1 << 22  # for all schemas together; later channels get one without fields
@@ -60,8 +60,16 @@ class Writer:
         self.close()
 
     def write(self, topic: str, fields: Fields, received: int | None = None) -> None:
-        """`received` is the time of arrival (ns since 1970). Too many topics are `Refused`."""
-        encoding, data = self._encode(fields)
+        """`received` is the time of arrival (ns since 1970).
+
+        Raises `Refused` for what no socket would carry, and for too many topics.
+        """
+        try:
+            encoding, data = self._encode(fields)
+        except (OverflowError, ValueError) as error:
+            raise Refused("not_msgpack", f"{topic!r} cannot be recorded: {error}") from None
+        if len(data) > 2 * LARGEST_MESSAGE or len(topic) > LONGEST_TOPIC:  # floats may have grown
+            raise Refused("too_large", f"a topic of {len(topic)} with a body of {len(data)} bytes")
         if isinstance(t := fields.get("t"), int | float) and 0 <= t < 1e10:
             self._stamp = round(t * 1e9)
         logged = self._stamp if received is None else received
