@@ -10,11 +10,12 @@ from rich.text import Text
 
 from rtpf_launch import assembly, view
 from rtpf_launch.janitor import janitor
-from rtpf_launch.outcome import check_files, check_used, is_recording, report, units
+from rtpf_launch.outcome import check_files, check_used, report, units
 from rtpf_launch.plan import filter_names, plan
 from rtpf_launch.processes import Sockets, serve
 from rtpf_launch.rig import Rig
 from rtpf_launch.supervisor import Supervisor
+from rtpf_nodes.logs import is_recording
 from rtpf_nodes.results import open_table
 from rtpf_nodes.wire import Fields
 

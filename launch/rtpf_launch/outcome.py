@@ -10,7 +10,7 @@ from rtpf import Model
 from rtpf_launch import view
 from rtpf_launch.rig import Rig
 from rtpf_nodes.errors import UsageError, printable
-from rtpf_nodes.logs import read_log
+from rtpf_nodes.logs import is_recording, read_log
 from rtpf_nodes.results import Results
 from rtpf_nodes.wire import Fields
 
@@ -30,10 +30,6 @@ def check_files(rig: Rig, log: Path | None, output: Path | None) -> None:
         )
     if log and output and output.exists() and output.samefile(log):
         raise UsageError(f"the output {output} would overwrite the log")
-
-
-def is_recording(output: Path) -> bool:
-    return output.suffix.lower() == ".mcap"
 
 
 def check_used(log: Path, nodes: Fields, model: Model | None) -> None:
