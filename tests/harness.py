@@ -1,5 +1,6 @@
 """Real processes and sockets on loopback. The test's side uses only pyzmq and msgpack."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -97,3 +98,10 @@ class Link:
     def ask(self, topic, **fields):
         self.send(topic, **fields)
         return self.next("estimate")
+
+
+async def eventually(condition):
+    """Let the event loop run until a condition holds."""
+    async with asyncio.timeout(PATIENCE):
+        while not condition():
+            await asyncio.sleep(0.001)

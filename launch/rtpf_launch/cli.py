@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from rtpf_launch.commands import estimators, rigs, streams, studies
+from rtpf_launch.commands import estimators, operator, rigs, streams, studies
 from rtpf_nodes.errors import NodeFailed, UsageError, printable
 
 app = typer.Typer(
@@ -29,6 +29,8 @@ app.command()(streams.simulate)
 app.command()(streams.play)
 app.command()(streams.record)
 app.command()(streams.echo)
+app.command()(operator.send)
+app.command()(operator.keygen)
 app.command()(studies.campaign)
 app.command()(studies.design)
 app.command()(studies.examples)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rtpf_launch.processes import Sockets, serve
+from rtpf_launch.processes import Sockets, pin, serve
 from rtpf_launch.rig import Rig
 from rtpf_nodes import endpoints
 from rtpf_nodes.errors import UsageError
@@ -32,7 +32,7 @@ def run_consumer(
 
     async def work(sockets: Sockets) -> None:
         # Bound before the slow imports, so that subscribers are in place for the first estimate.
-        publisher = sockets.publisher(publish, rig.insecure)
+        publisher = sockets.publisher(publish)
 
         from rtpf_launch import assembly
         from rtpf_nodes.calibrator.node import CalibratorNode
@@ -56,7 +56,8 @@ def run_consumer(
             summary.update(node.summary())
 
     summary: Fields = {}
-    serve(work, supervised)
+    pin(getattr(rig, kind).core)
+    serve(work, supervised, access=rig.load_access())
     return summary
 
 

@@ -49,7 +49,7 @@ def launch(
 
             for node in nodes.values():
                 say(f"{node.name} publishes on {node.endpoint}")
-            serve(work)
+            serve(work, access=rig.load_access())
     summary = supervisor.summary()
     if recording:
         from rtpf_nodes.recording import parts_of

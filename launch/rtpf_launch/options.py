@@ -2,9 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from rtpf_nodes.access import Access
 
 RigName = Annotated[
     str, Argument(metavar="RIG", help="A TOML file, or growth, radar, beacons or terrain.")
@@ -34,6 +37,16 @@ State = Annotated[
 Inject = Annotated[
     list[str] | None, Option(metavar="FAULT", help='Such as "outage radar from 10 to 20".')
 ]
+Core = Annotated[int | None, Option(min=0, metavar="N", help="Pin the node to this core.")]
+Key = Annotated[Path | None, Option(metavar="FILE", help="This host's secret key, for CURVE.")]
+Allow = Annotated[
+    list[Path] | None, Option(metavar="FILE", help="The public key of a client that may read.")
+]
+Trust = Annotated[
+    list[str] | None,
+    Option(metavar="[EP=]FILE", help="A publisher's public key, if it is not this host's."),
+]
+Insecure = Annotated[bool, Option("--insecure", help="Allow binding beyond loopback with no key.")]
 Follow = Annotated[list[str] | None, Option(hidden=True)]
 Supervised = Annotated[bool, Option("--supervised", hidden=True)]
 
@@ -45,6 +58,23 @@ def all_changes(
     options = {"seed": seed, "filter.deadline": deadline}
     options |= {"filter.rule": fixed, "filter.n_max": particles}  # type: ignore[dict-item]
     return [*(changes or []), *(f"{k}={v}" for k, v in options.items() if v is not None)]
+
+
+def access_from(
+    key: Path | None,
+    *,
+    allow: list[Path] | None = None,
+    trust: list[str] | None = None,
+    insecure: bool = False,
+) -> "Access":
+    """For a command with no rig. One that publishes takes `Allow`, and one that listens `Trust`."""
+    from rtpf_nodes.access import Access
+
+    publishers = {}
+    for each in trust or []:
+        endpoint, _, file = each.partition("=") if "://" in each else ("", "", each)
+        publishers[endpoint] = Path(file)
+    return Access(key, clients=allow or [], publishers=publishers, insecure=insecure)
 
 
 def sets(key: str, changes: list[str]) -> bool:

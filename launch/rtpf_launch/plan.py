@@ -72,6 +72,7 @@ def plan(
                 node.arguments += [f"--lockstep={nodes[n].endpoint}" for n in filter_names(rig)]
         elif node.kind == "recorder" and recording:
             node.arguments += ["record", *rig.outside, f"--output={recording}"]
+            node.arguments += _without_rig(rig, rig.recorder.core)
         else:
             node.arguments += _estimator(rig, node, settings, folder)
         node.arguments += [f"--publish={node.endpoint}", "--supervised"]
@@ -87,13 +88,17 @@ def plan(
 def _source(rig: Rig, settings: list[str]) -> list[str]:
     if rig.player:
         arguments = ["play", str(rig.path.parent / rig.player.log), f"--speed={rig.player.speed}"]
-        arguments += ["--insecure"] * rig.insecure
+        arguments += _without_rig(rig, rig.player.core)
         arguments += [f"--seed={rig.seed or 0}", *(f"--inject={f}" for f in rig.player.inject)]
         return arguments + [f"--refitted={sensor}" for sensor in rig.calibrator.sensors]
     assert rig.simulator is not None
     # A restarted simulator must draw the same parameters.
     unseeded = rig.simulator.seed is None and rig.seed is None
     return ["simulate", *settings, *[f"--seed={secrets.randbits(63)}"] * unseeded]
+
+
+def _without_rig(rig: Rig, core: int | None) -> list[str]:
+    return rig.load_access().arguments() + [f"--core={core}"] * (core is not None)
 
 
 def _estimator(rig: Rig, node: Planned, settings: list[str], folder: Path) -> list[str]:

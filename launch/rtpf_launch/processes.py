@@ -1,62 +1,77 @@
-"""The life of a node's process: its sockets, its signals and its exit."""
+"""The life of a node's process: its core, its sockets and its exit."""
 
 import asyncio
 import contextlib
 import os
 import signal
-import sys
-import threading
 from collections.abc import Awaitable, Callable
 
 import zmq
 
-from rtpf_nodes.transport import Publisher, Subscriber
+from rtpf_launch.stopping import cancelled_by_signals, end_with_supervisor
+from rtpf_nodes.access import Access
+from rtpf_nodes.errors import UsageError
+from rtpf_nodes.transport import Publisher, Requester, Subscriber
 
 
 class Sockets:
-    """Opens sockets, and closes them all when the process's work ends."""
+    """Opens sockets under one `Access`, and closes them all when the process's work ends."""
 
-    def __init__(self, context: zmq.Context[zmq.Socket[bytes]]) -> None:
-        self._context = context
+    def __init__(self, context: zmq.Context[zmq.Socket[bytes]], access: Access) -> None:
+        self._context, self._access = context, access
         self.opened: list[Publisher | Subscriber] = []
         self.linger: float | None = 0.2
 
-    def publisher(self, endpoint: str, insecure: bool, lossless: bool = False) -> Publisher:
-        publisher = Publisher(self._context, endpoint, insecure=insecure, lossless=lossless)
+    def publisher(self, endpoint: str, *, lossless: bool = False) -> Publisher:
+        publisher = Publisher(self._context, endpoint, access=self._access, lossless=lossless)
         self.opened.append(publisher)
         return publisher
 
     def subscriber(self) -> Subscriber:
-        self.opened.append(subscriber := Subscriber(self._context))
+        self.opened.append(subscriber := Subscriber(self._context, self._access))
         return subscriber
 
+    def requester(self) -> Requester:
+        self.opened.append(requester := Requester(self._context, self._access))
+        return requester
 
-def serve(work: Callable[[Sockets], Awaitable[None]], supervised: bool = False) -> None:
+
+def serve(
+    work: Callable[[Sockets], Awaitable[None]], supervised: bool = False, *, access: Access
+) -> None:
     """Run `work` until it ends or a signal cancels it."""
 
     async def main() -> None:
-        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        task = asyncio.current_task()
         assert task is not None
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
         try:
-            with contextlib.suppress(asyncio.CancelledError):
+            with cancelled_by_signals(task), contextlib.suppress(asyncio.CancelledError):
                 await work(sockets)
         finally:
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, signal.SIG_DFL)
             for socket in sockets.opened:
                 socket.close(sockets.linger if isinstance(socket, Publisher) else 0.0)
 
     if supervised:
-        threading.Thread(target=_end_with_supervisor, daemon=True).start()
-    with zmq.Context[zmq.Socket[bytes]]() as context:
-        sockets = Sockets(context)
-        asyncio.run(main())
+        end_with_supervisor()
+    try:
+        with zmq.Context[zmq.Socket[bytes]]() as context:
+            sockets = Sockets(context, access)
+            asyncio.run(main())
+    finally:
+        signal.alarm(0)  # it was not stuck
 
 
-def _end_with_supervisor() -> None:
-    """The supervisor holds our standard input open, so its end is the supervisor's."""
-    while os.read(sys.stdin.fileno(), 1):
-        pass
-    os.kill(os.getpid(), signal.SIGTERM)
+def pin(core: int | None) -> None:
+    """Keep all of this process's threads on one core. Later ones inherit it."""
+    if core is None:
+        return
+    if not hasattr(os, "sched_setaffinity"):
+        raise UsageError(f"cannot pin a node to core {core}: only Linux can")
+    usable = sorted(os.sched_getaffinity(0))
+    try:
+        # The system decides: a core that is isolated from the scheduler is not among the usable.
+        for thread in os.listdir("/proc/self/task"):
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread), {min(core, 1 << 16)})
+    except OSError:
+        raise UsageError(f"cannot pin a node to core {core}: this process has {usable}") from None

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rtpf_launch.processes import Sockets, serve
+from rtpf_nodes.access import Access
 from rtpf_nodes.consumer import Feed
 from rtpf_nodes.errors import UsageError, printable
 from rtpf_nodes.logs import is_recording
@@ -25,7 +26,7 @@ class Order(NamedTuple):
     follows: Sequence[str]
 
 
-def run_recorder(order: Order, insecure: bool, supervised: bool) -> None:
+def run_recorder(order: Order, access: Access, supervised: bool) -> None:
     if not is_recording(order.output):
         raise UsageError(f"a recording's name ends in .mcap, and {order.output} does not")
     if order.duration is not None and not order.duration > 0:
@@ -33,7 +34,7 @@ def run_recorder(order: Order, insecure: bool, supervised: bool) -> None:
 
     async def work(sockets: Sockets) -> None:
         # The sockets come first, so that a wrong endpoint leaves no file in the way.
-        publisher = sockets.publisher(order.publish, insecure) if order.publish else None
+        publisher = sockets.publisher(order.publish) if order.publish else None
         feed = Feed(sockets.subscriber(), order.endpoints, order.follows)
         recorder = Recorder(feed, order.topics)
         with Writer(order.output, order.resume) as writer:
@@ -48,4 +49,4 @@ def run_recorder(order: Order, insecure: bool, supervised: bool) -> None:
                     said = ", ".join(f"{count} {name}" for name, count in counts.items())
                     print(printable(f"{writer.path}: {said}"), file=sys.stderr)
 
-    serve(work, supervised)
+    serve(work, supervised, access=access)

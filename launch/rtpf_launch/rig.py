@@ -1,17 +1,22 @@
 """Rig files: reading one, applying the command line's changes, and checking the result."""
 
 import difflib
-import tomllib
+import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from rtpf_launch.changes import apply_change
-from rtpf_nodes.errors import UsageError
+from rtpf_launch.changes import apply_change, parse
+from rtpf_nodes.errors import UsageError, shortened
+
+if TYPE_CHECKING:
+    from rtpf_nodes.access import Access
 
 READY_MADE = Path(__file__).parent / "rigs"
+_LARGEST = 1 << 20  # bytes
+_MOST_ERRORS = 5  # that are described
 
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1, le=100_000_000)]
@@ -23,7 +28,11 @@ class _Table(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
-class FilterTable(_Table):
+class _NodeTable(_Table):
+    core: Annotated[int, Field(ge=0)] | None = None
+
+
+class FilterTable(_NodeTable):
     deadline: Positive | None = None
     rule: dict[str, Any] | None = None
     proposal: str | dict[str, str] = "prior"
@@ -59,7 +68,7 @@ class SensorTable(_Table):
         return {"reference": given} if isinstance(given, str) else given
 
 
-class CalibratorTable(_Table):
+class CalibratorTable(_NodeTable):
     sensors: dict[str, SensorTable] = {}
     memory: Positive | None = None
     drift: dict[str, dict[str, Annotated[float, Field(ge=0)]]] = {}
@@ -68,7 +77,7 @@ class CalibratorTable(_Table):
     subscribe: list[str] = []
 
 
-class SimulatorTable(_Table):
+class SimulatorTable(_NodeTable):
     rates: Annotated[dict[str, Annotated[float, Field(gt=0, le=1e6)]], Field(min_length=1)]
     duration: Positive | None = None
     speed: Speed = 1.0
@@ -82,7 +91,7 @@ class SimulatorTable(_Table):
     publish: str | None = None
 
 
-class PlayerTable(_Table):
+class PlayerTable(_NodeTable):
     log: str
     lockstep: bool = False
     inject: list[str] = []
@@ -97,13 +106,21 @@ class FleetTable(_Table):
     expire: Annotated[float, Field(gt=0, allow_inf_nan=True)] = 60.0
 
 
-class RecorderTable(_Table):
+class RecorderTable(_NodeTable):
     output: str | None = None
     publish: str | None = None
 
 
 class SupervisorTable(_Table):
     patience: Annotated[float, Field(ge=1, allow_inf_nan=True)] = 60.0
+
+
+class AccessTable(_Table):
+    key: str | None = None
+    clients: list[str] = []
+    operators: list[str] = []
+    publishers: dict[str, str] = {}
+    open_commands: bool = False
 
 
 class LostTable(_Table):
@@ -123,6 +140,7 @@ class Rig(_Table):
     calibration: dict[str, str] = {}
     seed: int | None = None
     insecure: bool = False
+    access: AccessTable = AccessTable()
     filter: FilterTable = FilterTable()
     calibrator: CalibratorTable = CalibratorTable()
     fleet: FleetTable = FleetTable()
@@ -149,6 +167,23 @@ class Rig(_Table):
         """The endpoints of sources that are not the rig's own nodes."""
         return self.filter.subscribe + self.calibrator.subscribe
 
+    def load_access(self) -> "Access":
+        """Reads the key files."""
+        from rtpf_nodes.access import Access
+
+        table, beside = self.access, self.path.parent.joinpath
+        try:
+            return Access(
+                None if table.key is None else beside(table.key),
+                clients=list(map(beside, table.clients)),
+                operators=list(map(beside, table.operators)),
+                publishers={name: beside(file) for name, file in table.publishers.items()},
+                insecure=self.insecure,
+                open_commands=table.open_commands,
+            )
+        except UsageError as error:
+            raise self.error("access", error) from None
+
     def place(self, key: str) -> str:
         return f"{self.path.name}: {key}"
 
@@ -162,19 +197,24 @@ def load_rig(name: str, changes: Sequence[str] = ()) -> Rig:
     if name in ready and not path.is_file():
         path = READY_MADE / f"{name}.toml"
     try:
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        found = path.stat()
+        if not stat.S_ISREG(found.st_mode) or found.st_size > _LARGEST:
+            raise UsageError(f"the rig {name} must be an ordinary file of at most 1 MiB")
+        tables = parse(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise UsageError(
-            f"cannot read the rig {name}: {error.strerror}; the ready-made ones are {ready}"
+            f"cannot read the rig {shortened(name)}: {error.strerror}; "
+            f"the ready-made ones are {ready}"
         ) from None
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path.name} is not valid TOML: {error}") from None
+    except ValueError as error:
+        raise UsageError(f"{path.name} is not valid TOML: {shortened(error)}") from None
     for change in changes:
         apply_change(tables, change)
     try:
         rig = Rig.model_validate(tables)
     except ValidationError as error:
-        raise UsageError(f"{path.name}: " + "; ".join(map(_describe, error.errors()))) from None
+        problems = [shortened(_describe(each), 300) for each in error.errors()[:_MOST_ERRORS]]
+        raise UsageError(f"{path.name}: {'; '.join(problems)}") from None
     rig._path = path.resolve()
     if rig.model is None and not rig.calibrator.sensors:
         raise UsageError(f"{path.name}: model is missing")
@@ -201,5 +241,6 @@ def _keys(table: type[BaseModel]) -> Iterator[str]:
     for name, field in table.model_fields.items():
         yield name
         for kind in (field.annotation, *get_args(field.annotation)):
-            if kind in _Table.__subclasses__() and kind is not SensorTable:
+            tables = (*_Table.__subclasses__(), *_NodeTable.__subclasses__())
+            if kind in tables and kind is not SensorTable:
                 yield from (f"{name}.{key}" for key in _keys(kind))

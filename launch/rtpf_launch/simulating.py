@@ -10,6 +10,7 @@ from pathlib import Path
 
 from rtpf import Model, ModelError
 from rtpf_launch import assembly, sources
+from rtpf_launch.processes import pin
 from rtpf_launch.rig import Rig, SimulatorTable
 from rtpf_nodes import topics
 from rtpf_nodes.errors import UsageError
@@ -55,7 +56,8 @@ def simulate(
                 raise rig.error("simulator.lockstep", "give --lockstep EP, or filter.publish")
             playing = replace(playing, lockstep=[rig.filter.publish])
         playing = replace(playing, speed=table.speed)
-        sources.send(playing, cues, injector, endpoint, rig.insecure, supervised)
+        pin(table.core)
+        sources.send(playing, cues, injector, endpoint, rig.load_access(), supervised)
     else:
         raise UsageError("give --publish or --output, or simulator.publish in the rig")
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from rtpf_launch.processes import Sockets, serve
+from rtpf_nodes.access import Access
 from rtpf_nodes.errors import UsageError
 from rtpf_nodes.logs import Line
 from rtpf_nodes.source_node import Playing, SourceNode
@@ -28,7 +29,7 @@ def send(
     cues: Iterator[Cue],
     injector: Injector,
     publish: str,
-    insecure: bool,
+    access: Access,
     supervised: bool,
 ) -> None:
     if not math.isfinite(playing.speed + (playing.start or 0.0)):
@@ -37,8 +38,8 @@ def send(
     async def work(sockets: Sockets) -> None:
         # A simulator in real time must not be held up by a subscriber that has stalled.
         lossless = playing.lossless or playing.name == "player"
-        publisher = sockets.publisher(publish, insecure, lossless=lossless)
+        publisher = sockets.publisher(publish, lossless=lossless)
         await SourceNode(playing, publisher, sockets.subscriber(), cues, injector).run()
         sockets.linger = None
 
-    serve(work, supervised)
+    serve(work, supervised, access=access)

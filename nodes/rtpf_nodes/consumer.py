@@ -41,6 +41,7 @@ class Consumer(Node):
     ) -> None:
         super().__init__(name, publisher, tally)
         self.subscriber, self._sources = feed.subscriber, feed.endpoints
+        self.subscriber.tally = tally
         self._unfinished, self._ending = set(feed.follows), False
         self._lossless: set[str] = {name} if max_age == math.inf else set()
         self.inbox, self._acknowledgements = Inbox(max_age, self.thin), Acknowledgements()

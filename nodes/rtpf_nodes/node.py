@@ -40,6 +40,7 @@ class Node(ABC):
 
     def __init__(self, name: str, publisher: Publisher, tally: Tally) -> None:
         self.name, self.publisher, self.tally = name, publisher, tally
+        publisher.tally = tally
         self.state, self.t = "starting", 0.0
         self.turns, self._started = Turns(), secrets.randbits(52)
 
@@ -73,6 +74,8 @@ class Node(ABC):
 
     def status(self) -> wire.Fields:
         own = {"t": self.t, "state": self.state, "started": self._started}
+        if self.publisher.denied:
+            own["denied"] = list(self.publisher.denied)
         return own | self.tally.fields() | {"subscribers": sorted(self.publisher.marks("node"))}
 
     def report(self) -> bool:

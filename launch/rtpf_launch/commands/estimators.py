@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from rtpf_launch.options import (
     Changes,
+    Core,
     Deadline,
     Follow,
     Inject,
@@ -67,6 +68,7 @@ def node(
     changes: Changes = None,
     as_json: Json = False,
     state: State = None,
+    core: Core = None,
     follow: Follow = None,
     supervised: Supervised = False,
 ) -> None:
@@ -77,6 +79,7 @@ def node(
     if state and kind == "filter":
         raise UsageError("--state is for the calibrator")
     changes = all_changes(changes, seed, particles, deadline)
+    changes += [f"{kind}.core={core}"] * (core is not None)
     loaded = load_rig(rig, changes + path_change("calibrator.state", state))
     summary = run_consumer(kind, loaded, subscribe or [], publish, follow or [], supervised)
     if as_json:

@@ -6,10 +6,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 from rtpf_launch.options import (
+    Allow,
     Changes,
+    Core,
     Duration,
     Follow,
     Inject,
+    Insecure,
+    Key,
     Log,
     Publish,
     RigName,
@@ -17,7 +21,9 @@ from rtpf_launch.options import (
     Speed,
     Subscribe,
     Supervised,
+    Trust,
     WaitFor,
+    access_from,
     inject_change,
 )
 from rtpf_nodes.errors import UsageError
@@ -43,12 +49,13 @@ def simulate(
     wait_for: WaitFor = None,
     skip: Skip = 0,
     truths: Annotated[Path | None, Option(hidden=True)] = None,
+    core: Core = None,
     supervised: Supervised = False,
 ) -> None:
     """Run a rig's simulator node alone, or write its messages to a log."""
     from rtpf_launch.rig import load_rig
 
-    options = {"duration": duration, "speed": speed, "seed": seed}
+    options = {"duration": duration, "speed": speed, "seed": seed, "core": core}
     given = [f"simulator.{key}={value}" for key, value in options.items() if value is not None]
     loaded = load_rig(rig, [*(changes or []), *given, *inject_change("simulator", inject)])
 
@@ -68,13 +75,18 @@ def play(
     start: Start = None,
     lockstep: Lockstep = None,
     wait_for: WaitFor = None,
-    insecure: Annotated[bool, Option("--insecure", help="Allow binding beyond loopback.")] = False,
+    core: Core = None,
+    key: Key = None,
+    allow: Allow = None,
+    trust: Trust = None,
+    insecure: Insecure = False,
     refitted: Annotated[list[str] | None, Option(hidden=True)] = None,
     skip: Skip = 0,
     supervised: Supervised = False,
 ) -> None:
     """Send a log's messages once someone subscribes, losing none at any speed."""
     from rtpf_launch import sources
+    from rtpf_launch.processes import pin
     from rtpf_nodes.logs import read_arrivals
     from rtpf_nodes.source_node import Playing
     from rtpf_sims.schedule import scheduled
@@ -82,7 +94,9 @@ def play(
     playing = Playing("player", speed or 0.0, start, wait_for or [], lockstep or [], skip)
     cues = scheduled(read_arrivals(log, refitted or []))
     injector = sources.build_injector(inject or [], seed)
-    sources.send(playing, cues, injector, publish, insecure, supervised)
+    pin(core)
+    access = access_from(key, allow=allow, trust=trust, insecure=insecure)
+    sources.send(playing, cues, injector, publish, access, supervised)
 
 
 def record(
@@ -92,17 +106,24 @@ def record(
     topic: Annotated[list[str] | None, Option(help="Such as meas, or uav7.")] = None,
     duration: Annotated[float | None, Option(help="Stop after so many seconds.")] = None,
     publish: Annotated[str | None, Option(metavar="EP", help="For its status.")] = None,
-    insecure: Annotated[bool, Option("--insecure", help="Allow binding beyond loopback.")] = False,
+    core: Core = None,
+    key: Key = None,
+    allow: Allow = None,
+    trust: Trust = None,
+    insecure: Insecure = False,
     resume: Annotated[bool, Option("--resume", hidden=True)] = False,
     follow: Follow = None,
     supervised: Supervised = False,
 ) -> None:
     """Write the messages that nodes publish to a recording, until Ctrl-C."""
+    from rtpf_launch.processes import pin
     from rtpf_launch.recorders import Order, run_recorder
 
     sources = _endpoints(endpoints, subscribe)
     order = Order(sources, output, topic or [], duration, publish, resume, follow or [])
-    run_recorder(order, insecure, supervised)
+    pin(core)
+    access = access_from(key, allow=allow, trust=trust, insecure=insecure)
+    run_recorder(order, access, supervised)
 
 
 def echo(
@@ -110,13 +131,16 @@ def echo(
     subscribe: Subscribe = None,
     topic: Annotated[list[str] | None, Option(help="Such as estimate, or meas.")] = None,
     count: Annotated[int | None, Option(min=1, help="Stop after so many messages.")] = None,
+    key: Key = None,
+    trust: Trust = None,
 ) -> None:
     """Print the messages that nodes publish, as the lines of a log."""
     from rtpf_launch.processes import serve
     from rtpf_nodes.echo import echo
 
     sources = _endpoints(endpoints, subscribe)
-    serve(lambda sockets: echo(sockets.subscriber(), sources, topic or [], count))
+    access = access_from(key, trust=trust)
+    serve(lambda sockets: echo(sockets.subscriber(), sources, topic or [], count), access=access)
 
 
 def _endpoints(arguments: list[str] | None, options: list[str] | None) -> list[str]:
