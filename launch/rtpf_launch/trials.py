@@ -113,7 +113,7 @@ class Trials:
         with self._blame("model"):
             run_offline(lines(), "a simulated log", filtering, calibrating, results)
         for name in calibrating.sensors:
-            fitted = calibrating.calibration(name)
+            fitted = calibrating.calibration(f"calibration/{name}")
             prior = self.model.priors.get(name)
             if prior and set(prior.names) == set(fitted.names):
                 scorer.calibration(name, fitted, simulation.parameters[name]._asdict())
