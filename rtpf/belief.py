@@ -19,8 +19,9 @@ class Suspicion(NamedTuple):
     """What speaks against one sensor's readings, or against the track; see `watch.py`.
 
     `score` sums the misfit beyond `slack`. `recent` has, for each of the last readings, its time,
-    then the channels' residuals, then their deviations. `verdict` is the health that they imply,
-    and `doubt` what a lost track adds to each state's variance.
+    then the channels' residuals, their deviations and its context. `verdict` is the health that
+    they imply, and `doubt` what a lost track adds to each state's variance. `barred` channels are
+    left out, as other sensors contradict them.
     """
 
     score: float = 0.0
@@ -28,6 +29,7 @@ class Suspicion(NamedTuple):
     recent: tuple[Numbers, ...] = ()
     verdict: int = 0
     doubt: Numbers = ()
+    barred: tuple[int, ...] = ()
 
 
 class Search(NamedTuple):
@@ -50,7 +52,8 @@ class Belief:
 
     `streaks` counts, for each sensor whose last reading was rejected, the rejections in a row.
     `serial` counts the changes so far, and keys the random numbers of the next. `heard` has for
-    each sensor its last reading's time, its usual gap, then that reading's context and values.
+    each sensor its last reading's time, its usual gap and, if the model has other sensors, that
+    reading's context and values.
     """
 
     timeline: Timeline

@@ -8,7 +8,7 @@ from dataclasses import replace
 from rtpf.belief import Belief
 from rtpf.cloud import Cloud
 from rtpf.functions import Step
-from rtpf.gate import Gate
+from rtpf.gate import Gate, Gates
 from rtpf.legs import Legs
 from rtpf.marginal import MarginalMover
 from rtpf.model import Model
@@ -22,6 +22,7 @@ from rtpf.regularisation import Regulariser, Wear
 from rtpf.rules import Rule
 from rtpf.sampler import Sampler
 from rtpf.timeline import Timeline
+from rtpf.watch import Watch
 
 MOST_LEGS = 32  # that each chunk replays; beyond this the cloud itself is moved on
 _QUASI_STATES = 12  # the gain falls with each state, while sorting costs more
@@ -40,7 +41,7 @@ class Engine:
         n_min: int,
         n_delta: int | None,
         n_max: int,
-        gate: float | None,
+        gate: Gates,
         regularise: bool,
         quasi: bool | None,
         fuse: bool,
@@ -66,6 +67,7 @@ class Engine:
         )
         self.predictor = Predictor(self.sampler)
         self.gate = Gate(model, self.predictor, gate)
+        self.watch = Watch(model, self.gate)
         self.pacer = Pacer(clock)
         # The latest cloud, the one it came from, and the one being drawn.
         self.clouds = [self.sampler.new_cloud(n_max, lag > 0) for _ in range(3)]

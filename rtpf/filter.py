@@ -14,10 +14,12 @@ from rtpf.acquisition import Acquisition, Progress
 from rtpf.calibration.result import Calibration
 from rtpf.cloud import Particles
 from rtpf.engine import Engine
-from rtpf.errors import Refused
+from rtpf.errors import ModelError, Refused
 from rtpf.estimate import Estimate
 from rtpf.fields import LARGEST, Fields, number
+from rtpf.gate import USUAL, Gates
 from rtpf.innovation import Innovation, Surprise
+from rtpf.mending import mend
 from rtpf.model import Model
 from rtpf.outlook import forecast, smoothed
 from rtpf.proposals import Guide
@@ -35,8 +37,9 @@ class ParticleFilter:
     """Estimates a model's state from readings, sampling until a rule or a deadline stops it.
 
     A step draws `n_min` particles, then chunks of `n_delta` (by default, as many as the rule
-    still seems to need), up to `n_max`. `gate` is in deviations; None fuses every reading that is
-    possible. `regularise` keeps particles distinct where the motion has too little noise.
+    still seems to need), up to `n_max`. `gate` is in deviations, for all sensors or by sensor;
+    None fuses every reading that is possible.
+    `regularise` keeps particles distinct where the motion has too little noise.
     `proposal` is "prior", "auxiliary", "linearised", "optimal", "adapted", or functions of your
     own by sensor. `marginalise` names states that enter linearly, for Kalman filters to carry.
     `lag` is the number of updates by which `smoothed` looks back.
@@ -44,7 +47,7 @@ class ParticleFilter:
     Unless `fuse`, the model's functions run in NumPy. `threads` share large chunks.
 
     Deadlines are in seconds of `clock`. A message that is not fit raises `Refused` and
-    a fault in the model's functions `ModelError`; either leaves the filter as it was.
+    a fault in the model's functions `ModelError`; either costs just that message.
     """
 
     def __init__(
@@ -59,7 +62,7 @@ class ParticleFilter:
         n_min: int = 64,
         n_delta: int | None = None,
         n_max: int | None = None,
-        gate: float | None = 5.0,
+        gate: Gates = USUAL,
         regularise: bool = True,
         quasi: bool | None = None,
         fuse: bool = True,
@@ -228,7 +231,12 @@ class ParticleFilter:
 
     def prepare(self) -> None:
         """Do now what the next message would otherwise start with. Call it in idle time."""
-        self._settled().prepare()
+        engine = self._settled()
+        try:
+            engine.prepare()
+        except ModelError as error:
+            mend(engine, (), error)
+            raise
 
     def warm_up(self) -> None:
         """Load or compile the kernels and map the buffers, so that no deadline pays for it."""
@@ -257,7 +265,7 @@ class ParticleFilter:
         None if it had no reading, or its sensor is a `Likelihood`.
         """
         innovation = self._last.innovation() if self._last else None
-        if innovation and self._acquisition:
+        if innovation and self._acquisition and self._last and not self._last.lost:
             sampled = self._acquisition.sampled()
             return replace(innovation, sampled=sampled) if sampled else innovation
         return innovation

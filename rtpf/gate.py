@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from typing import TypeAlias
 
 import numpy as np
 
+from rtpf.arrays import Floats
+from rtpf.belief import Belief
 from rtpf.cloud import Cloud
 from rtpf.estimate import Health
 from rtpf.innovation import compare
@@ -15,6 +18,9 @@ from rtpf.model import Model
 from rtpf.prediction import Predictor
 from rtpf.sensors import Reading, Sensor
 
+Gates: TypeAlias = float | Mapping[str, float | None] | None
+
+USUAL = 5.0  # deviations
 LOST_AFTER = 5  # rejections of one sensor in a row
 FEW = 10  # a smaller effective size counts as degraded
 _GOOD = Health.GOOD  # looking a member up is slow
@@ -27,22 +33,30 @@ class Gate:
     the truth, and a prediction with a rare mode has good readings far from its mean.
     """
 
-    def __init__(self, model: Model, predictor: Predictor, deviations: float | None) -> None:
-        if deviations is not None and not deviations > 0:
-            raise ValueError(f"gate must be a positive number of deviations, not {deviations}")
+    def __init__(self, model: Model, predictor: Predictor, gates: Gates) -> None:
+        if not isinstance(gates, Mapping):
+            gates = dict.fromkeys(model.sensors, gates)
+        for name, each in gates.items():
+            if name not in model.sensors:
+                raise ValueError(f"gate names {name!r}, which is not among {list(model.sensors)}")
+            if each is not None and not each > 0:
+                raise ValueError(f"gate must be a positive number of deviations, not {each}")
         self._model, self._predictor = model, predictor
-        self.deviations = math.inf if deviations is None else deviations
+        self.deviations = {name: gates.get(name, USUAL) or math.inf for name in model.sensors}
+        self.open = {name for name, each in self.deviations.items() if each == math.inf}
         self.doubt = {
-            name: _doubt_level(sensor, self.deviations) if isinstance(sensor, Sensor) else -math.inf
+            name: _doubt_level(sensor, self.deviations[name])
+            if isinstance(sensor, Sensor)
+            else -math.inf
             for name, sensor in model.sensors.items()
         }
         """By sensor, the log-likelihood below which the particles do not explain a reading."""
 
-    def far_out(self, reading: Reading, origin: Cloud | None, legs: Legs) -> bool:
+    def far_out(self, name: str, reading: Reading, origin: Cloud | None, legs: Legs) -> bool:
         assert isinstance(reading.sensor, Sensor)
         states = self._predictor.points(origin, legs)
         expected = self._model.expect(reading.sensor, states, reading.step)
-        return compare(reading.sensor, reading, expected, self.deviations)[2] > 1
+        return compare(reading.sensor, reading, expected, self.deviations[name])[2] > 1
 
 
 def _doubt_level(sensor: Sensor, gate: float) -> float:
@@ -61,10 +75,21 @@ def streaks_after(streaks: Mapping[str, int], sensor: str, fused: bool) -> Mappi
     return {**streaks, sensor: streaks.get(sensor, 0) + 1}
 
 
-def health(streaks: Mapping[str, int], cloud: Cloud | None) -> Health:
-    if streaks:
-        return Health.LOST if max(streaks.values()) >= LOST_AFTER else Health.DEGRADED
+def health(belief: Belief, cloud: Cloud | None) -> Health:
+    if belief.streaks or belief.suspicions:
+        worst = 1 if belief.streaks else 0
+        for each in belief.suspicions.values():
+            if each[3] > worst:
+                worst = each[3]
+        if worst:
+            return Health(worst)
     if cloud is None or cloud.ess >= FEW:
         return _GOOD
     exact = len(cloud.linear) == len(cloud.angles)
     return _GOOD if exact else Health.DEGRADED
+
+
+def add_doubt(belief: Belief, cov: Floats) -> None:
+    """Widen a lost track's covariance, in place, to where the readings say that it may be."""
+    if doubts := [each.doubt for each in belief.suspicions.values() if each.doubt]:
+        cov += np.diag(np.max(doubts, axis=0))

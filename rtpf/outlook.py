@@ -10,7 +10,7 @@ from rtpf.cloud import Cloud
 from rtpf.engine import Engine
 from rtpf.estimate import Estimate
 from rtpf.functions import Step
-from rtpf.gate import health
+from rtpf.gate import add_doubt, health
 from rtpf.prediction import SIZE
 
 _MOST_STEPS = 1000  # of a forecast, unless its step is given
@@ -34,6 +34,7 @@ def forecast(engine: Engine, t: float, longest: float | None) -> Estimate:
     cloud.begin(key, belief.cloud, belief.legs + moves, (), key)
     engine.sampler.fill(cloud, size)
     estimate = _estimate(engine, t, engine.names, cloud)
+    add_doubt(belief, estimate.cov)
     if parameters.sensitivity:
         estimate.cov[...] += parameters.sensitivity.state_cov()
     return estimate
@@ -66,7 +67,7 @@ def smoothed(engine: Engine) -> Estimate | None:
 
 def _estimate(engine: Engine, t: float, names: tuple[str, ...], cloud: Cloud) -> Estimate:
     belief = engine.belief
-    worst = max(health(belief.streaks, belief.cloud), health(belief.streaks, cloud))
+    worst = max(health(belief, belief.cloud), health(belief, cloud))
     versions, summary = belief.parameters.versions, cloud.summary()[: 2 + len(names), : len(names)]
     return Estimate(
         t, names, summary, cloud.n, cloud.ess, "predict", 0.0, worst, versions, resets=belief.resets

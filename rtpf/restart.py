@@ -19,6 +19,7 @@ from rtpf.linearise import mean_move
 from rtpf.parameters import Parameters
 from rtpf.regularisation import Wear
 
+CAREFUL = 10  # readings, after a fresh start, whose prediction may be far wider than their noise
 WARY = 20  # readings, after unseen motion, in which each is compared with its prediction
 _UNSEEN = 2.0  # times the last step that an input drove
 
@@ -38,7 +39,10 @@ def reset(
     timeline = old.timeline.begin(model) if time else replace(old.timeline, fresh=True)
     legs = () if scale.all() else (leg,)
     parameters = begun(engine, old.parameters, leg)
-    return Belief(timeline, None, legs, parameters, {}, Wear(), old.serial + 1, old.resets + 1)
+    serial, search = old.serial + 1, Search(careful=CAREFUL)
+    return Belief(
+        timeline, None, legs, parameters, {}, Wear(), serial, old.resets + 1, search=search
+    )
 
 
 def begun(engine: Engine, parameters: Parameters, leg: Redraw) -> Parameters:
@@ -53,7 +57,7 @@ def begun(engine: Engine, parameters: Parameters, leg: Redraw) -> Parameters:
 
 def suspect(engine: Engine) -> Belief:
     old, size = engine.belief, len(engine.model.names)
-    legs, search = old.legs, Search(old.search.attempts, old.search.careful, WARY, old.search.calm)
+    legs, search = old.legs, old.search._replace(wary=WARY)
     if (unseen := _driven(engine)).any():
         cov = np.diag((_UNSEEN * unseen) ** 2)
         legs += (Redraw.of(np.zeros(size), np.ones(size), cov, engine.sampler.linear),)

@@ -18,29 +18,32 @@ MOST_PERIODS = 10_000  # between two messages of a discrete-time model
 class Timeline:
     """The times of the first and the latest message, the last gap, and the inputs in force.
 
-    If it is `fresh`, the state is that at the next message.
+    If it is `fresh`, the state is that at the next message. `former` are the inputs from
+    before the latest ones, in case the motion cannot take those.
     """
 
     start: float | None
     t: float
     dt: float
     inputs: Any
+    former: Any
     fresh: bool = False
 
     @classmethod
     def begin(cls, model: Model) -> Timeline:
-        return cls(None, 0.0, 0.0, model.input_type._make([0.0] * len(model.input_type._fields)))
+        zeros = model.input_type._make([0.0] * len(model.input_type._fields))
+        return cls(None, 0.0, 0.0, zeros, zeros)
 
     def reach(self, model: Model, t: float) -> tuple[Timeline, tuple[Step, ...]]:
         """Move on to time `t`. The first message finds the state at its prior."""
         start, now, inputs, motion = self.start, self.t, self.inputs, model.motion
         if start is None or (self.fresh and t >= now):
-            return Timeline(t if start is None else start, t, self.dt, inputs), ()
+            return Timeline(t if start is None else start, t, self.dt, inputs, self.former), ()
         if t <= now:
             if t == now:
                 return self, ()
             raise Refused("late", f"t = {t} is before the latest message, at {now}")
-        reached, period = Timeline(start, t, t - now, inputs), motion.period
+        reached, period = Timeline(start, t, t - now, inputs, self.former), motion.period
         if period is None:
             return reached, (Step(t, t - now, inputs, motion.parameters, None),)
         done, due = (now - start) / period + 0.5, (t - start) / period + 0.5
@@ -64,4 +67,4 @@ class Timeline:
         if source.increments:
             dt = legs[0].dt if legs else 0.0
             return reached, (Step(t, dt, inputs, model.motion.parameters, None),)
-        return replace(reached, inputs=inputs), legs
+        return replace(reached, inputs=inputs, former=self.inputs if legs else self.former), legs

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rtpf.arrays import Floats
 from rtpf.belief import Belief
 from rtpf.cloud import EVEN, Cloud
 from rtpf.engine import Engine
 from rtpf.errors import ModelError
-from rtpf.estimate import Estimate, Stop
+from rtpf.estimate import Estimate, Health, Stop
 from rtpf.fields import Fields
 from rtpf.functions import Step, explain
-from rtpf.gate import health, streaks_after
+from rtpf.gate import add_doubt, health, streaks_after
 from rtpf.innovation import Innovation, Surprise, compare, innovation_of, judged, surprise_of
 from rtpf.legs import Legs
+from rtpf.mending import mend
 from rtpf.pacing import GRANULE, Pacer, Script
+from rtpf.recovery import Recovery
+from rtpf.regularisation import Wear
 from rtpf.sampler import Sampler
 from rtpf.sensors import BaseSensor, Reading, Sensor
 from rtpf.timeline import Timeline
@@ -41,7 +45,12 @@ class Update:
         self, engine: Engine, timeline: Timeline, steps: tuple[Step, ...], arrived: float
     ) -> None:
         self._engine, self._timeline, self._arrived = engine, timeline, arrived
-        self._legs, self._parameters, self._wear = engine.advance(steps)
+        self._steps = steps
+        try:
+            self._legs, self._parameters, self._wear = engine.advance(steps)
+        except ModelError as error:
+            mend(engine, steps, error)
+            raise
         self._origin, self.cloud = engine.belief.cloud, engine.free_cloud()
         self._ticket, self._serial = engine.ticket, engine.belief.serial + 1
         self.stop: Stop | None = "predict"
@@ -49,6 +58,8 @@ class Update:
         self._deadline: float | None = None
         self.checked, self._needed, self._sensor = 0, math.inf, ""
         self._far_out = self._fused = False
+        self._heard = engine.belief.heard
+        self._recovery: Recovery | None = None
         self._promised = self._chunk_start = self._chunk_end = 0
         self.chunks: list[int] = []
         self._asked = 0, -math.inf  # n and the log-likelihood when the rule could last stop
@@ -62,15 +73,23 @@ class Update:
             return
         if parameters.sensitivity:
             reading = parameters.widen(name, reading)
-        self._reading = reading
+        self._reading, origin, legs = reading, self._origin, self._legs
+        self._heard, doubted = engine.watch.hear(engine.belief, name, reading)
+        if doubted:
+            self._recovery = recovery = Recovery(engine, name, reading, legs, parameters)
+            if not recovery.reading:
+                return
+            reading = recovery.weighed
+            if recovery.leg:
+                origin, legs = None, (recovery.leg,)
         self.stop, self._goal, self._ceiling = None, engine.first_goal, engine.n_max
         # A second reading at one instant reweights the cloud that the first one made. If that is
         # not enough, more particles are drawn the same way and weighed by both: never copies.
-        self._earlier = earlier = None if self._legs else self._origin
+        self._earlier = earlier = None if legs else origin
         if earlier is None:
-            self.cloud.begin(self._serial, self._origin, self._legs, (reading,), self._serial)
+            self.cloud.begin(self._serial, origin, legs, (reading,), self._serial)
             # Where it costs little, each particle is continued once: none is dropped or doubled.
-            origin, close = self._origin, 1.0 if engine.n_delta else 1.5
+            close = 1.0 if engine.n_delta else 1.5
             if origin and self._goal < origin.n <= min(close * self._goal, origin.ess / EVEN):
                 self._goal = origin.n
         else:
@@ -84,8 +103,8 @@ class Update:
         if deadline is not None:
             self._pacer: Pacer | Script = engine.pacer
             engine.pacer.begin(self._arrived, deadline, name)
-            if earlier is None and self._origin:
-                self._prepare(self._origin)
+            if earlier is None and origin:
+                self._prepare(origin)
 
     def _prepare(self, origin: Cloud) -> None:
         """Apart from the first chunk, as it costs the same however small that is."""
@@ -152,8 +171,10 @@ class Update:
                 self._engine.sampler.draw_into(self.cloud, size, promised)
             if self.cloud.n == self._chunk_end > self._chunk_start:
                 self._end_chunk()
-        except BaseException:
+        except BaseException as error:
             self._ticket = -1  # half a chunk is no sample
+            if isinstance(error, ModelError):
+                mend(self._engine, self._steps, error)
             raise
         return self.stop is None
 
@@ -186,7 +207,10 @@ class Update:
             self._pacer.done()
         # Tested now rather than at the end, when the deadline leaves no time for it.
         if not self._chunk_start and self._log_likelihood < engine.gate.doubt[self._sensor]:
-            self._far_out = engine.gate.far_out(cloud.readings[-1], self._origin, self._legs)
+            led = self._recovery and self._recovery.leg
+            self._far_out = not led and engine.gate.far_out(
+                self._sensor, cloud.readings[-1], self._origin, self._legs
+            )
 
     def _consult(self) -> float:
         try:
@@ -240,25 +264,62 @@ class Update:
     def finish(self) -> Estimate:
         """Make the chunks so far the filter's new state, and return its estimate."""
         engine = self._engine
-        engine.belief, estimate = self._conclude()
+        try:
+            engine.belief, estimate = self._conclude()
+        except ModelError as error:
+            if engine.ticket == self._ticket:
+                mend(engine, self._steps, error)
+            raise
         engine.ticket += 1
         self._fused = estimate.stop != "predict"
         return estimate
+
+    def _verdict(self) -> tuple[str | None, float, float | None]:
+        """Why the reading is rejected, if it is; its log-likelihood; and its fit for the watch."""
+        cloud, recovery = self.cloud, self._recovery
+        if recovery and not recovery.reading:
+            return "gated", -math.inf, None
+        if not cloud.n or cloud.n < self._chunk_end:
+            self.draw()
+        log_likelihood, earlier = self._log_likelihood, self._earlier
+        if self._far_out and log_likelihood < self._engine.gate.doubt[self._sensor]:
+            return "gated", log_likelihood, None
+        if not cloud.ess:
+            return "impossible", log_likelihood, None
+        share = cloud.ess / cloud.n * (earlier.n / earlier.ess if earlier else 1.0)
+        fit = log_likelihood - math.log(share)
+        if recovery and recovery.leg:
+            if recovery.restart and fit < self._engine.gate.doubt[self._sensor]:
+                return "gated", log_likelihood, None
+            log_likelihood = recovery.log_likelihood or log_likelihood
+        return None, log_likelihood, fit
+
+    @property
+    def lost(self) -> bool:
+        """Once it has finished: whether its prediction was of a lost track, or its sensor odd."""
+        recovery, belief = self._recovery, self._engine.belief
+        odd = recovery and (recovery.restart or recovery.suspicion.barred)
+        return bool(odd) or health(belief, None) == Health.LOST
 
     def _conclude(self) -> tuple[Belief, Estimate]:
         engine, cloud, reading = self._engine, self.cloud, self._reading
         if engine.ticket != self._ticket:
             raise RuntimeError(_OVER)
-        parameters, streaks = self._parameters, engine.belief.streaks
+        old, recovery, name = engine.belief, self._recovery, self._sensor
+        parameters, streaks, suspicions = self._parameters, old.streaks, old.suspicions
+        wear, resets, search = self._wear, old.resets, old.search
         rejected, log_likelihood = "empty" if self._sensor else None, 0.0
         if reading:
-            if not cloud.n or cloud.n < self._chunk_end:
-                self.draw()
-            rejected, log_likelihood = None if cloud.ess else "impossible", self._log_likelihood
-            if self._far_out and log_likelihood < engine.gate.doubt[self._sensor]:
-                rejected = "gated"
+            rejected, log_likelihood, fit = self._verdict()
+            if recovery:
+                suspicions, search = {**suspicions, name: recovery.suspicion}, recovery.search
+                reading = recovery.reading or reading
+                if recovery.restart and not rejected:
+                    parameters, wear, resets = recovery.parameters, Wear(), resets + 1
+                    streaks, suspicions = {}, recovery.forgiven(suspicions)
+            suspicions = engine.watch.scored(suspicions, name, reading, fit)
             if rejected or streaks:
-                streaks = streaks_after(streaks, self._sensor, not rejected)
+                streaks = streaks_after(streaks, name, not rejected)
 
         stop: Stop
         latest: Cloud | None
@@ -275,24 +336,25 @@ class Update:
             latest, legs = self._origin, self._legs
             cloud = engine.present(latest, legs)
             summary, stop, quality = cloud.summary(), "predict", 0.0
-        old = engine.belief
         belief = Belief(
             self._timeline,
             latest,
             legs,
             parameters,
             streaks,
-            self._wear,
+            wear,
             self._serial,
-            old.resets,
-            old.heard,
-            old.suspicions,
-            old.search,
+            resets,
+            self._heard,
+            suspicions,
+            search,
         )
         if parameters.sensitivity:
             summary[2:] += parameters.sensitivity.state_cov()
         elif engine.names is not engine.model.names:
             summary = summary[: 2 + len(engine.names), : len(engine.names)]
+        if (status := health(belief, latest)) == 2:
+            add_doubt(belief, summary[2:])
 
         elapsed = engine.clock() - self._arrived
         return belief, Estimate(
@@ -303,7 +365,7 @@ class Update:
             cloud.ess,
             stop,
             quality,
-            health(streaks, latest),
+            status,
             parameters.versions,
             log_likelihood,
             rejected,
@@ -335,15 +397,16 @@ class Update:
         if not self._reading or engine.ticket != self._ticket + 1:
             return None
         sample = engine.predictor.sample(self._origin, self._legs)
-        return innovation_of(
+        found = innovation_of(
             engine.model,
             self._reading,
             sample,
             engine.sampler.points(sample),
             self._parameters,
-            engine.gate.deviations,
+            engine.gate.deviations[self._sensor],
             self._fused,
         )
+        return replace(found, sensitivity=None) if found and self.lost else found
 
 
 _OVER = "this update is over: it was finished, it failed, or another was begun"

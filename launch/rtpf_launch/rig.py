@@ -19,6 +19,7 @@ _LARGEST = 1 << 20  # bytes
 _MOST_ERRORS = 5  # that are described
 
 Positive = Annotated[float, Field(gt=0)]
+Deviations = Annotated[float, Field(gt=0, allow_inf_nan=True)]
 Count = Annotated[int, Field(ge=1, le=100_000_000)]
 Speed = Annotated[float, Field(ge=0)]
 Vehicles = Annotated[int, Field(ge=1, le=10_000)] | Annotated[list[str], Field(min_length=1)]
@@ -42,7 +43,7 @@ class FilterTable(_NodeTable):
     n_min: Count = 64
     n_delta: Count | None = None
     n_max: Count | None = None
-    gate: Annotated[float, Field(gt=0, allow_inf_nan=True)] = 5.0
+    gate: Deviations | dict[str, Deviations] = 5.0
     regularise: bool = True
     quasi: bool | None = None
     fuse: bool = True
