@@ -69,7 +69,7 @@ def _tried(engine: Engine, cloud: Cloud, legs: Legs, index: int) -> tuple[Cloud,
     except ModelError:
         if moved.ess == moved.ess:  # an exception, rather than a NaN
             return moved, np.zeros(cloud.n, dtype=bool)
-    return moved, (np.abs(moved.particles[:, : cloud.n]) < 1e150).all(axis=0)
+    return moved, np.asarray((np.abs(moved.particles[:, : cloud.n]) < 1e150).all(axis=0))
 
 
 def _accepted(model: Model, states: Floats, step: Step) -> Flags:

@@ -156,7 +156,7 @@ class Recovery:
             return
         kept = (np.abs(witnessed) > 1e-6).any(axis=0) & ~view.observed(own).any(axis=0)
         seen = own.any(axis=0) if own.any() else ~kept
-        region = Region(view, len(self._engine.names), seen, kept)
+        region = Region(view, len(self._engine.names), np.asarray(seen), np.asarray(kept))
         assert self.reading
         self.suspicion = self.suspicion._replace(verdict=int(Health.LOST))
         region.escalate(self.search.attempts)

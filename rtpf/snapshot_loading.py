@@ -19,7 +19,7 @@ from rtpf.functions import Step
 from rtpf.legs import Jitter, Legs, Redraw, Shift
 from rtpf.parameters import Parameters
 from rtpf.plain import expect, rebuilt
-from rtpf.sensors import BaseSensor, Reading
+from rtpf.sensors import BaseSensor, Reading, Sensor
 from rtpf.snapshot import Snapshot
 
 _MOST_COUNTED = 2**61  # the keys of random numbers are made from such counts, in 64 bits
@@ -83,6 +83,25 @@ class _Loader:
         expect(wear.noise is None or wear.noise.shape == (self._size,) * 2, "a misshapen noise")
         expect(belief.legs or not belief.cloud or belief.cloud.spans, "a cloud without spans")
         self._check_legs(belief.legs)
+        self._check_watch(belief)
+
+    def _check_watch(self, belief: Belief) -> None:
+        sensors, counts = self._model.sensors, (belief.resets, *belief.search)
+        expect(all(0 <= each < _MOST_COUNTED for each in counts), "a count out of range")
+        expect({*belief.heard, *belief.suspicions} <= set(sensors), "an unknown sensor")
+        for name, heard in belief.heard.items():
+            told = len(sensors[name].context + sensors[name].channels) * (len(sensors) > 1)
+            expect(len(heard) == 2 + told, "a misshapen last reading")
+            _check_finite(heard[:2])
+        for name, each in belief.suspicions.items():
+            sensor = sensors[name]
+            channels, declared = len(sensor.channels), isinstance(sensor, Sensor)
+            width = 1 + 2 * channels + len(sensor.context) if declared else 3
+            fit = all(len(row) == width for row in each.recent) and 0 <= each.verdict <= 2
+            fit = fit and all(0 <= row < channels * declared for row in each.barred)
+            fit = fit and all(x >= 0 for x in each.doubt)
+            expect(fit and len(each.doubt) in (0, len(self._engine.names)), "a wrong suspicion")
+            _check_finite([each.score, each.slack, *each.doubt, *sum(each.recent, ())])
 
     def _check_progress(self, progress: Progress | None) -> None:
         acquiring = self._engine is not self._tracking

@@ -26,7 +26,7 @@ class Timeline:
     t: float
     dt: float
     inputs: Any
-    former: Any
+    former: Any = None
     fresh: bool = False
 
     @classmethod

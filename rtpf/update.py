@@ -379,10 +379,10 @@ class Update:
         engine, reading = self._engine, self._reading
         if not reading or engine.ticket != self._ticket + 1:
             return None
-        sensor, gate = reading.sensor, engine.gate.deviations
+        sensor, gate = reading.sensor, engine.gate.deviations[self._sensor]
         if not isinstance(sensor, Sensor):
             return None
-        if self._fused:
+        if self._fused and not self._recovery:  # whose particles may not be of the prediction
             means, variances = engine.predictor.glimpse(self.cloud, self._origin, self._legs)
             return surprise_of(sensor, reading, means, variances, gate)
         # From the gate's own sample, so that the ratio agrees with its verdict.

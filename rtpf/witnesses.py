@@ -35,7 +35,7 @@ class View:
 
     def _slopes(self, values: Floats, angles: Flags | list[bool]) -> Floats:
         slopes = wrapped(values[:, 1:] - values[:, :1], angles) / self.nudges
-        return np.where(np.isfinite(slopes), slopes, 0.0)
+        return np.asarray(np.where(np.isfinite(slopes), slopes, 0.0))
 
     def slopes(self, reading: Reading) -> Floats:
         """(channels, states). Of a `Likelihood`, a row for each state that it may depend on."""
@@ -44,7 +44,7 @@ class View:
             expected = self.model.expect(sensor, self._stencil, reading.step)
             return self._slopes(expected, sensor.angles)
         levels = self.model.log_likelihood(reading, self._stencil)
-        return np.eye(len(self.mean))[levels[1:] != levels[0]]
+        return np.asarray(np.eye(len(self.mean))[levels[1:] != levels[0]])
 
     @cached_property
     def rates(self) -> Floats:
