@@ -50,6 +50,11 @@ def record(path, messages, resume=False):
     return path
 
 
+def rewrite(path, data):
+    path.unlink()  # truncating makes some file systems wait for the disk
+    path.write_bytes(data)
+
+
 def test_the_stored_recording_opens_whole(caplog):
     path = Path(__file__).parent / "stored" / "recording-1.mcap"
     assert packed(read(path)) == packed(SAMPLE)
@@ -89,7 +94,7 @@ def test_a_cut_at_any_byte_keeps_every_whole_message(tmp_path):
     bodies = [each.data for each in StreamReader(str(path)).records if hasattr(each, "sequence")]
     ends = [whole.index(body) + len(body) for body in bodies]
     for size in range(len(whole)):
-        path.write_bytes(whole[:size])
+        rewrite(path, whole[:size])
         assert packed(read(path)) == packed(SAMPLE[: sum(end <= size for end in ends)])
 
 
@@ -97,7 +102,7 @@ def test_damage_is_named_or_harmless(tmp_path):
     whole = (path := record(tmp_path / "a.mcap", SAMPLE)).read_bytes()
     rng, named = random.Random(2), []
     for at in range(len(whole)):
-        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1 << rng.randrange(8)]) + whole[at + 1 :])
+        rewrite(path, whole[:at] + bytes([whole[at] ^ 1 << rng.randrange(8)]) + whole[at + 1 :])
         try:
             assert packed(read(path)) == packed(SAMPLE)
         except UsageError as error:
@@ -218,7 +223,7 @@ def test_no_log_crashes_its_reader(tmp_path, name):
         compressed(tmp_path / "a.mcap", compression)
     path, refused = tmp_path / name, []
     for data in mutations(path.read_bytes(), 400):
-        path.write_bytes(data)
+        rewrite(path, data)
         try:
             assert all(type(topic) is str and type(f) is dict for _, topic, f in read_log(path))
         except UsageError as error:
