@@ -265,7 +265,7 @@ def test_a_rig_starts_from_the_stored_sample_of_a_calibration(bench, rig):
     saved = json.loads((bench.folder / "baro.json").read_text())
     loaded = load_rig(str(bench.folder / rig), ["calibration.baro=baro.json", "seed=1"])
     model = assembly.build_model(loaded)
-    estimate = assembly.build_filtering(loaded, model, None).pf.update("baro", t=0, y=5)
+    estimate = assembly.build_filter(loaded, model).update("baro", t=0, y=5)
     assert estimate.state["h"] == pytest.approx(3, abs=0.1)  # y = 2 h - 1
     begun = assembly.build_calibrating(loaded, model).calibration("calibration/baro")
     assert begun.value == pytest.approx(saved["value"])

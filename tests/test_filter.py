@@ -274,12 +274,16 @@ def loaded():
 rig = load_rig(sys.argv[1], ["seed=1", "filter.n_max=5000"])
 model = assembly.build_model(rig)
 messages = list(assembly.build_simulation(rig, model).messages(20))
-filtering = assembly.build_filtering(rig, model, None)
-filtering.pf.warm_up()
+pf = assembly.build_filter(rig, model)
+pf.warm_up()
 before = loaded()
 for topic, fields in messages:
-    if topic != "truth":
-        filtering.take_whole(topic, fields), filtering.pf.innovation(), filtering.pf.prepare()
+    kind, _, name = topic.partition("/")
+    if kind == "input":
+        pf.input(name, fields, t=fields["t"])
+    elif kind == "meas":
+        (update := pf.begin(name, fields, t=fields["t"])).complete()
+        pf.surprise(update), pf.innovation(), pf.prepare()
 assert loaded() == before, loaded() - before
 """
 

@@ -3,6 +3,8 @@
 import inspect
 import re
 import secrets
+import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
@@ -18,7 +20,9 @@ from rtpf_nodes.calibrator.calibrating import Calibrating
 from rtpf_nodes.calibrator.fleet import Calibrators
 from rtpf_nodes.calibrator.job import Plan, Timing
 from rtpf_nodes.calibrator.state_file import StateFile
-from rtpf_nodes.filtering import Filtering
+from rtpf_nodes.filter.answers import Outlet
+from rtpf_nodes.filter.filtering import Filtering
+from rtpf_nodes.filter.settings import Settings
 from rtpf_nodes.results import Results
 from rtpf_nodes.tally import Tally
 from rtpf_sims.simulation import Simulation
@@ -58,14 +62,16 @@ def model_if_any(rig: Rig) -> Model | None:
     return build_model(rig)
 
 
-def build_filtering(rig: Rig, model: Model, deadline: float | None) -> Filtering:
+def build_filter(
+    rig: Rig, model: Model, clock: Callable[[], float] = time.perf_counter
+) -> ParticleFilter:
     table = rig.filter
     rule = _all_of(rig, "filter.rule", table.rule, rules.AllOf) if table.rule else None
     proposal: Any = table.proposal
     if isinstance(proposal, dict):
         proposal = {name: _find(rig, f"filter.proposal.{name}", f) for name, f in proposal.items()}
     with _blame(rig, "filter"):
-        pf = ParticleFilter(
+        return ParticleFilter(
             model,
             rule,
             seed=rig.seed,
@@ -80,12 +86,38 @@ def build_filtering(rig: Rig, model: Model, deadline: float | None) -> Filtering
             quasi=table.quasi,
             fuse=table.fuse,
             threads=table.threads,
+            clock=clock,
         )
-    sensors = rig.calibrator.sensors
+
+
+def build_filtering(
+    rig: Rig, model: Model, deadline: float | None, outlet: Outlet, tally: Tally | None = None
+) -> Filtering:
+    table, fleet, sensors = rig.filter, rig.fleet, rig.calibrator.sensors
+    if (
+        strangers := table.delays.keys()
+        - model.sensors.keys()
+        - model.inputs.keys()
+        - sensors.keys()
+    ):
+        known = [*model.sensors, *model.inputs]
+        raise rig.error("filter.delays", f"{min(strangers)!r} is not one of {known}")
     ready_made = {name for name, each in sensors.items() if each.kind}
     passing = {f"meas/{name}" for name in ready_made} | {str(s.reference) for s in sensors.values()}
     passing -= {f"meas/{name}" for name in model.sensors} | {f"input/{n}" for n in model.inputs}
-    return Filtering(pf, deadline, Tally("filter"), passing, ready_made)
+    settings = Settings(
+        deadline=deadline,
+        window=table.window,
+        delays=table.delays,
+        lag=table.lag,
+        horizon=table.horizon,
+        vehicles=fleet.vehicles,
+        most=fleet.most,
+        expire=fleet.expire,
+        passing=passing,
+        ready_made=ready_made,
+    )
+    return Filtering(partial(build_filter, rig, model), settings, outlet, tally or Tally("filter"))
 
 
 def build_calibrating(rig: Rig, model: Model | None) -> Calibrators:

@@ -5,12 +5,16 @@ from collections.abc import Sequence
 from rtpf_launch.processes import Sockets, pin, serve
 from rtpf_launch.rig import Rig
 from rtpf_nodes import endpoints
+from rtpf_nodes.consumer import Consumer, Feed
 from rtpf_nodes.errors import UsageError
+from rtpf_nodes.tally import Tally
+from rtpf_nodes.transport import Publisher
 from rtpf_nodes.wire import Fields
 
 
 def run_consumer(
     kind: str,
+    name: str,
     rig: Rig,
     subscribe: Sequence[str],
     publish: str | None,
@@ -36,15 +40,11 @@ def run_consumer(
 
         from rtpf_launch import assembly
         from rtpf_nodes.calibrator.node import CalibratorNode
-        from rtpf_nodes.consumer import Feed
-        from rtpf_nodes.filter_node import FilterNode
 
         feed = Feed(sockets.subscriber(), sources, follows)
-        node: FilterNode | CalibratorNode
+        node: Consumer
         if kind == "filter":
-            model, table = assembly.build_model(rig), rig.filter
-            filtering = assembly.build_filtering(rig, model, table.deadline)
-            node = FilterNode(filtering, publisher, feed, table.lag, table.horizon)
+            node = _filter_node(name, rig, publisher, feed)
         else:
             calibrating = assembly.build_calibrating(rig, assembly.model_if_any(rig))
             file = assembly.open_state(rig, calibrating)
@@ -59,6 +59,30 @@ def run_consumer(
     pin(getattr(rig, kind).core)
     serve(work, supervised, access=rig.load_access())
     return summary
+
+
+def _filter_node(name: str, rig: Rig, publisher: Publisher, feed: Feed) -> Consumer:
+    from rtpf_launch import assembly, replaying
+    from rtpf_nodes.filter.checkpoint import Checkpoint
+    from rtpf_nodes.filter.node import FilterNode
+
+    table, fleet = rig.filter, rig.fleet
+    if fleet.split and name not in fleet.split:
+        raise rig.error("fleet.split", f"give --name, as one of {list(fleet.split)}")
+    fleet.vehicles = fleet.split.get(name, fleet.vehicles)
+    model = assembly.build_model(rig)
+    filtering = assembly.build_filtering(rig, model, table.deadline, publisher, Tally(name))
+    filtering.warm_up()
+    return FilterNode(
+        name,
+        filtering,
+        publisher,
+        feed,
+        setup=replaying.setup_of(rig, table.deadline),
+        max_age=table.max_age,
+        rate=table.rate,
+        checkpoint=Checkpoint(rig.path.parent / table.state, filtering) if table.state else None,
+    )
 
 
 def _rig_sources(rig: Rig, kind: str) -> list[str]:

@@ -32,7 +32,10 @@ WaitFor = Annotated[
 ]
 State = Annotated[
     Path | None,
-    Option(metavar="FILE", help="The calibrator resumes from this file, and saves to it."),
+    Option(
+        metavar="FILE",
+        help="The calibrator, or `filter`, resumes from this file.",
+    ),
 ]
 Inject = Annotated[
     list[str] | None, Option(metavar="FAULT", help='Such as "outage radar from 10 to 20".')

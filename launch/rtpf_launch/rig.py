@@ -152,11 +152,17 @@ class Rig(_Table):
     campaign: CampaignTable = CampaignTable()
 
     _path: Path
+    _changes: Sequence[str]
 
     @property
     def path(self) -> Path:
         """The file. Paths in it are relative to its folder."""
         return self._path
+
+    @property
+    def changes(self) -> Sequence[str]:
+        """What the command line has made of the file."""
+        return self._changes
 
     @property
     def source(self) -> str | None:
@@ -216,7 +222,7 @@ def load_rig(name: str, changes: Sequence[str] = ()) -> Rig:
     except ValidationError as error:
         problems = [shortened(_describe(each), 300) for each in error.errors()[:_MOST_ERRORS]]
         raise UsageError(f"{path.name}: {'; '.join(problems)}") from None
-    rig._path = path.resolve()
+    rig._path, rig._changes = path.resolve(), changes
     if rig.model is None and not rig.calibrator.sensors:
         raise UsageError(f"{path.name}: model is missing")
     return rig

@@ -1,17 +1,23 @@
 """The `run` command."""
 
+import logging
 import sys
-from collections.abc import Iterator
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 
-from rtpf_launch import assembly, sources
+from rtpf import Model
+from rtpf_launch import assembly, replaying, sources
 from rtpf_launch.outcome import check_files, check_used, report
 from rtpf_launch.rig import Rig
-from rtpf_nodes.filtering import Filtering
-from rtpf_nodes.logs import Line, read_log
-from rtpf_nodes.offline import run_offline
-from rtpf_nodes.results import open_table
+from rtpf_nodes.errors import printable
+from rtpf_nodes.filter.filtering import Filtering
+from rtpf_nodes.filter.replay import Unrepeatable
+from rtpf_nodes.logs import Line, is_recording, read_log
+from rtpf_nodes.offline import Collector, Offline, Record
+from rtpf_nodes.results import Results, open_table
+from rtpf_nodes.wire import Fields
+from rtpf_sims.faults import Injector
 
 
 def run(
@@ -21,30 +27,74 @@ def run(
     output: Path | None,
     as_json: bool,
     faults: list[str],
+    anew: bool,
 ) -> None:
-    injector = sources.build_injector(faults, rig.seed)
+    """A recording is replayed, unless that cannot be done or it is to be estimated `anew`."""
+    injector = sources.build_injector(faults, rig.seed) if faults else None
     check_files(rig, log, output)
-    model = assembly.model_if_any(rig)
-    filtering = assembly.build_filtering(rig, model, deadline) if model else None
-    calibrating = assembly.build_calibrating(rig, model)
-    file = assembly.open_state(rig, calibrating)
-    if filtering and deadline:
-        filtering.pf.warm_up()
-    with open_table(output) as table, redirect_stdout(sys.stderr):
-        results = assembly.build_results(model, table)
-        lines = read_log(log, calibrating.sensors)
-        lines = sources.injected(lines, injector) if faults else lines
-        lines = _noting_unfused(lines, filtering) if filtering else lines
-        run_offline(lines, log.name, filtering, calibrating, results)
+    model, summary = assembly.model_if_any(rig), None
+    if model and is_recording(log) and not (anew or faults):
+        with _output(model, output, keep=lambda: bool(summary)) as (results, record):
+            try:
+                nodes = replaying.replay(rig, model, log, deadline, Collector(results, record))
+                summary = {"nodes": nodes, "replayed": True} if nodes else None
+            except Unrepeatable as cause:
+                note = printable(f"{log.name} is estimated anew, not replayed: {cause}")
+                logging.getLogger("run").warning("%s", note)
+    if not summary:
+        with _output(model, output, keep=lambda: True) as (results, record):
+            summary = _estimate(rig, model, log, injector, deadline, results, record)
+    report(results.summary() | summary, results, model, as_json)
+
+
+@contextmanager
+def _output(
+    model: Model | None, output: Path | None, keep: Callable[[], bool]
+) -> Iterator[tuple[Results, Record | None]]:
+    recording = output if output and is_recording(output) else None
+    with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(sys.stderr))
+        table, record = stack.enter_context(open_table(None if recording else output)), None
+        if recording:
+            from rtpf_nodes.recording import Writer
+
+            record = stack.enter_context(Writer(recording)).write
+        yield assembly.build_results(model, table), record
+    if recording and not keep():
+        recording.unlink()
+
+
+def _estimate(
+    rig: Rig,
+    model: Model | None,
+    log: Path,
+    injector: Injector | None,
+    deadline: float | None,
+    results: Results,
+    record: Record | None,
+) -> Fields:
+    calibrators = assembly.build_calibrating(rig, model)
+    file = assembly.open_state(rig, calibrators)
+    collector = Collector(results, record, calibrators.wants)
+    lines = read_log(log, calibrators.sensors)
+    lines = sources.injected(lines, injector) if injector else lines
+    filtering = assembly.build_filtering(rig, model, deadline, collector) if model else None
+    if filtering:
+        lines = _noting_unfused(lines, filtering)
+        if deadline:
+            filtering.warm_up()
+        if record:
+            filtering.begin_journal("filter", replaying.setup_of(rig, deadline))
+    Offline(filtering, calibrators, collector).run(lines, log.name)
     nodes = {"filter": filtering.tally.fields()} if filtering else {}
-    if calibrating.sensors:
-        nodes["calibrator"] = calibrating.tally.fields()
-    if faults:
+    if calibrators.sensors:
+        nodes["calibrator"] = calibrators.tally.fields()
+    if injector:
         nodes["player"] = {"counters": dict(injector.counts), "refused": {}}
     check_used(log, nodes, model)
     if file:
         file.write(file.snapshot(stopped=True))
-    report(results.summary() | {"nodes": nodes}, results, model, as_json)
+    return {"nodes": nodes, "replayed": False}
 
 
 def _noting_unfused(lines: Iterator[Line], filtering: Filtering) -> Iterator[Line]:
@@ -52,5 +102,5 @@ def _noting_unfused(lines: Iterator[Line], filtering: Filtering) -> Iterator[Lin
     for count, line in enumerate(lines, 1):
         yield line
         if count.bit_count() == 1:
-            filtering.note_unfused()
-    filtering.note_unfused()
+            filtering.tally.note_unfused(filtering.pf.unfused)
+    filtering.tally.note_unfused(filtering.pf.unfused)

@@ -13,9 +13,9 @@ from rtpf.bounds import Bounds
 from rtpf_launch import assembly, finding
 from rtpf_launch.rig import Rig
 from rtpf_nodes.errors import UsageError
-from rtpf_nodes.filtering import Filtering
-from rtpf_nodes.messages import from_estimate
-from rtpf_nodes.offline import run_offline
+from rtpf_nodes.filter.filtering import Filtering
+from rtpf_nodes.filter.steps import Pace, complete
+from rtpf_nodes.offline import Collector, Offline
 from rtpf_nodes.tally import Tally
 from rtpf_nodes.wire import Fields
 from rtpf_sims.campaign import Lost, Scorer, Track
@@ -46,7 +46,7 @@ class Trials:
     def check(self) -> None:
         """Build everything once, so that a mistake in the rig shows before workers start."""
         self._lost()
-        self._filtering(0, None)
+        self._filtering(0, None, Collector(assembly.build_results(self.model, None)))
         assembly.build_calibrating(self.rig, self.model)
         start, shift = self._simulation(0).messages(self.duration), self.lag + self.horizon
         if self.rig.simulator and self.rig.simulator.rates.keys().isdisjoint(self.model.sensors):
@@ -63,9 +63,7 @@ class Trials:
             with self._blame():
                 simulation = self._simulation(truth_seed)
                 messages = list(simulation.messages(self.duration))
-            tracks.append(
-                [self._track(simulation, messages, self._filtering(seed, n)) for n in sizes]
-            )
+            tracks.append([self._track(simulation, messages, seed, n) for n in sizes])
         return tracks
 
     def bounds(self, runs: Sequence[Seeds]) -> Bounds:
@@ -77,22 +75,25 @@ class Trials:
     def step_times(self, size: int, runs: Iterable[Seeds]) -> Iterator[float]:
         """Seconds from each reading to its message, with idle work done as the node does it."""
         for truth_seed, seed in runs:
-            filtering = self._filtering(seed, size)
-            filtering.pf.warm_up()
+            collector = Collector(assembly.build_results(self.model, None))
+            filtering = self._filtering(seed, size, collector)
+            filtering.warm_up()
             with self._blame("model"):
                 for topic, fields in self._simulation(truth_seed).messages(self.duration):
-                    began = time.perf_counter()
-                    if topic != "truth" and (estimate := filtering.take_whole(topic, fields)):
-                        from_estimate(estimate)
+                    if filtering.admits(topic, fields):
+                        began = time.perf_counter()
+                        complete(filtering.take(topic, fields, began, Pace(self.deadline)))
                         if topic.startswith("meas/"):
                             yield time.perf_counter() - began
-                        filtering.pf.prepare()
+                        filtering.prepare()
 
     def _track(
-        self, simulation: Simulation, messages: Sequence[Message], filtering: Filtering
+        self, simulation: Simulation, messages: Sequence[Message], seed: int, size: int | None
     ) -> Track:
         calibrating = assembly.build_calibrating(self.rig, self.model)
         results, scorer = assembly.build_results(self.model, None), Scorer(self.model, self._lost())
+        collector = Collector(results, needed=calibrating.wants)
+        filtering = self._filtering(seed, size, collector)
         pf, times = filtering.pf, list(_instants(messages))
         ahead = dict(zip(times, times[self.horizon :], strict=False)) if self.horizon else {}
 
@@ -111,7 +112,7 @@ class Trials:
         if self.deadline:
             pf.warm_up()
         with self._blame("model"):
-            run_offline(lines(), "a simulated log", filtering, calibrating, results)
+            Offline(filtering, calibrating, collector).run(lines(), "a simulated log")
         for name in calibrating.sensors:
             fitted = calibrating.calibration(f"calibration/{name}")
             prior = self.model.priors.get(name)
@@ -125,13 +126,12 @@ class Trials:
         rig = self.rig.model_copy(update={"simulator": table})
         return assembly.build_simulation(rig, self.model)
 
-    def _filtering(self, seed: int, size: int | None) -> Filtering:
+    def _filtering(self, seed: int, size: int | None, collector: Collector) -> Filtering:
         fixed: dict[str, object] = {"rule": {"fixed": size}, "n_max": size} if size else {}
+        fixed |= {"window": 0.0, "delays": {}}  # a simulated reading is never late
         table = self.rig.filter.model_copy(update=fixed | ({"lag": self.lag} if self.lag else {}))
         rig = self.rig.model_copy(update={"seed": seed, "filter": table})
-        filtering = assembly.build_filtering(rig, self.model, self.deadline)
-        filtering.tally = _Strict(rig)
-        return filtering
+        return assembly.build_filtering(rig, self.model, self.deadline, collector, _Strict(rig))
 
     def _lost(self) -> Lost | None:
         table, names = self.rig.campaign.lost, self.model.names

@@ -43,7 +43,7 @@ class Consumer(Node):
         self.subscriber, self._sources = feed.subscriber, feed.endpoints
         self.subscriber.tally = tally
         self._unfinished, self._ending = set(feed.follows), False
-        self._lossless: set[str] = {name} if max_age == math.inf else set()
+        self.lossless: set[str] = {name} if max_age == math.inf else set()
         self.inbox, self._acknowledgements = Inbox(max_age, self.thin), Acknowledgements()
         self.heard, self._gap = time.perf_counter(), 0.0
         self.due = math.inf
@@ -83,6 +83,9 @@ class Consumer(Node):
     def tick(self, now: float) -> None:
         """Called between messages, once `due` has come."""
 
+    def greet(self) -> None:
+        """Called between messages, when the subscriptions may have changed."""
+
     def finish(self) -> None:
         """The stream has ended, and all of it has been taken."""
 
@@ -91,10 +94,10 @@ class Consumer(Node):
         if node in self._unfinished and status.get("state") == "finished":
             self._unfinished.remove(node)
             self._ending = not self._unfinished
-        if status.get("lossless") is True and len(self._lossless) < 100:
-            self._lossless.add(node)
+        if status.get("lossless") is True and len(self.lossless) < 100:
+            self.lossless.add(node)
         elif node != self.name:
-            self._lossless.discard(node)
+            self.lossless.discard(node)
 
     def stale(self, now: float) -> bool:
         return now - self.heard > max(_STALE, 3 * self._gap)
@@ -110,13 +113,17 @@ class Consumer(Node):
         self.state = "ready"
         self.report()
         while True:
+            frames = None if inbox.count else await self._next()
+            if self.ungreeted:
+                self.ungreeted = False
+                self.greet()
             if inbox.count:
                 self._drain()
                 message = inbox.take(began := time.perf_counter())
                 await self._handle(*message[:3])
                 inbox.charge(time.perf_counter() - began)
-            elif (frames := await self._next()) and (first := self._admit(frames)):
-                if self._lossless or not subscriber.readable():
+            elif frames and (first := self._admit(frames)):
+                if self.lossless or not subscriber.readable():
                     await self._handle(*first[:3])
                 else:
                     inbox.put(topics.parse(first.topic).vehicle, first)
@@ -147,7 +154,7 @@ class Consumer(Node):
 
     def _drain(self) -> None:
         subscriber, inbox, until = self.subscriber, self.inbox, time.perf_counter() + _DRAINING
-        while not (self._lossless or inbox.full) and subscriber.readable():
+        while not (self.lossless or inbox.full) and subscriber.readable():
             if message := self._admit(subscriber.take()):
                 inbox.put(topics.parse(message.topic).vehicle, message)
             if time.perf_counter() > until:

@@ -47,7 +47,9 @@ class Jumps(Generic[Item]):
         if not t <= self._newest.get(topic, math.nan):
             self._newest[topic] = t
         if t > self.latest:
-            self.gap, self.latest = max(0.9 * self.gap, t - self.latest), t
+            # One long gap does not make a stream sparse.
+            step = min(t - self.latest, max(_GAPS * self.gap, 1.0) if self.gap else math.inf)
+            self.gap, self.latest = max(0.9 * self.gap, step), t
         elif self.latest != self.latest:
             self._first = self.latest = t
         self._stragglers = 0
@@ -77,7 +79,7 @@ class Jumps(Generic[Item]):
         step = self.held[-1][0] - self.latest if self.held else 0.0
         if 0 < step <= (max(_LONE_REACH, _LONE_GAPS * self.gap) if self.gap else math.inf):
             return Ruling([], self._release())
-        return Ruling(self._drop() if final else [], [])
+        return Ruling(self._drop() if final or step < 0 else [], [])
 
     def _follows_held(self, t: float, reach: float) -> bool:
         if not self.held:

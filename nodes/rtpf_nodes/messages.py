@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def from_estimate(estimate: Estimate) -> Fields:
     state, std, mc_error, cov = estimate.plain()
-    fields = {
+    return {
         "t": estimate.t,
         "state": state,
         "std": std,
@@ -31,14 +31,8 @@ def from_estimate(estimate: Estimate) -> Fields:
         "quality": estimate.quality,
         "mc_error": mc_error,
         "health": int(estimate.health),
-        "resets": 0,
         "calibration": estimate.calibration,
     }
-    if estimate.rejected:
-        fields["rejected"] = estimate.rejected
-    elif estimate.stop != "predict":
-        fields["log_likelihood"] = estimate.log_likelihood
-    return fields
 
 
 def from_calibration(calibration: Calibration, t: float) -> Fields:

@@ -42,6 +42,7 @@ class Node(ABC):
         self.name, self.publisher, self.tally = name, publisher, tally
         publisher.tally = tally
         self.state, self.t = "starting", 0.0
+        self.ungreeted = False
         self.turns, self._started = Turns(), secrets.randbits(52)
 
     async def run(self) -> None:
@@ -60,6 +61,7 @@ class Node(ABC):
 
     async def _beat(self) -> None:
         while True:
+            self.ungreeted = True
             self.report()
             self.publisher.changed.clear()
             # A new subscriber is told at once.

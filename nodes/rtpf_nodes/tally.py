@@ -23,6 +23,10 @@ class _Numbering:
     missing: dict[int, None] = field(default_factory=dict)
 
 
+def reason_of(error: Refused | ModelError) -> str:
+    return error.reason if isinstance(error, Refused) else "model_error"
+
+
 class Tally:
     """Counters by outcome. The first fault of each kind is also logged."""
 
@@ -35,16 +39,14 @@ class Tally:
         self._numberings: dict[str, _Numbering] = {}
         self._traced: set[str] = set()
 
-    def refuse(self, error: Refused | ModelError, place: str) -> str:
-        """Returns the reason that it is counted under."""
-        reason = error.reason if isinstance(error, Refused) else "model_error"
+    def refuse(self, error: Refused | ModelError, place: str) -> None:
+        reason = reason_of(error)
         self.last_error = printable(f"{place}: {error}"[:500])
         if not self.refused[reason]:
             self._log.warning("%s (this and any more are counted as %s)", self.last_error, reason)
         self.refused[reason] += 1
         if isinstance(error, ModelError) and error.__cause__:
             self._trace(str(error).partition(": ")[0], error.__cause__)
-        return reason
 
     def _trace(self, place: str, cause: BaseException) -> None:
         if place not in self._traced and len(self._traced) < _MOST_TRACEBACKS:

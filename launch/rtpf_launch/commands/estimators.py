@@ -1,6 +1,7 @@
 """The estimators, on a log or as nodes."""
 
 import json
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -41,6 +42,9 @@ def run(
     as_json: Json = False,
     state: State = None,
     inject: Inject = None,
+    anew: Annotated[
+        bool, Option("--anew", help="Estimate from a recording; do not replay it.")
+    ] = False,
 ) -> None:
     """Run a log through the estimators, with no sockets and no deadline unless one is given."""
     from rtpf_launch.rig import load_rig
@@ -54,7 +58,9 @@ def run(
 
     from rtpf_launch import runs
 
-    runs.run(loaded, log, loaded.filter.deadline if given else None, output, as_json, inject or [])
+    runs.run(
+        loaded, log, loaded.filter.deadline if given else None, output, as_json, inject or [], anew
+    )
 
 
 def node(
@@ -69,6 +75,9 @@ def node(
     as_json: Json = False,
     state: State = None,
     core: Core = None,
+    name: Annotated[
+        str | None, Option(help="A filter's name in its topics, or its share of fleet.split.")
+    ] = None,
     follow: Follow = None,
     supervised: Supervised = False,
 ) -> None:
@@ -76,12 +85,14 @@ def node(
     from rtpf_launch.rig import load_rig
 
     kind = str(context.info_name)
-    if state and kind == "filter":
-        raise UsageError("--state is for the calibrator")
+    if name is not None and (kind != "filter" or not re.fullmatch(r"[\w.-]{1,64}", name)):
+        raise UsageError("--name is for a filter, and is one word")
     changes = all_changes(changes, seed, particles, deadline)
     changes += [f"{kind}.core={core}"] * (core is not None)
-    loaded = load_rig(rig, changes + path_change("calibrator.state", state))
-    summary = run_consumer(kind, loaded, subscribe or [], publish, follow or [], supervised)
+    loaded = load_rig(rig, changes + path_change(f"{kind}.state", state))
+    summary = run_consumer(
+        kind, name or kind, loaded, subscribe or [], publish, follow or [], supervised
+    )
     if as_json:
         print(json.dumps(summary))
 

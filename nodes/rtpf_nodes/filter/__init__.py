@@ -1,0 +1,1 @@
+"""The filter as a consumer of messages, on sockets or offline."""

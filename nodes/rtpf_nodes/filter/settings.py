@@ -1,0 +1,29 @@
+"""What a rig says about the filter's messages."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Times are in seconds, and the names are those of the rig's keys.
+
+    `passing` are topics for the calibrator alone. It fits the sensors in `ready_made` by their
+    kind, so the model need not have them, nor give them the same parameters.
+    """
+
+    deadline: float | None
+    window: float
+    delays: Mapping[str, float]
+    lag: int
+    horizon: float | None
+    vehicles: Sequence[str]
+    most: int
+    expire: float
+    passing: Collection[str]
+    ready_made: Collection[str]
+
+    @property
+    def reach(self) -> float:
+        """How far before the latest message a reading may have been taken."""
+        return self.window + max(self.delays.values(), default=0.0)

@@ -1,0 +1,101 @@
+"""What happens to a track: punctual and late entries, resets, and its end."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+from rtpf import ModelError, Refused
+from rtpf_nodes import topics
+from rtpf_nodes.filter.answers import Answers
+from rtpf_nodes.filter.fleet import Fleet
+from rtpf_nodes.filter.history import Entry, History
+from rtpf_nodes.filter.mender import Mender
+from rtpf_nodes.filter.steps import Pace, Work, fuse
+from rtpf_nodes.filter.track import Track
+from rtpf_nodes.jumps import Ruling
+
+
+class Tracking:
+    """`feeds` are the model's topics. `holding` has the tracks that await witnesses."""
+
+    def __init__(
+        self, fleet: Fleet, mender: Mender, answers: Answers, feeds: Collection[str]
+    ) -> None:
+        self._fleet, self._mender, self._answers, self._feeds = fleet, mender, answers, feeds
+        self._tally = answers.tally
+        self.holding: dict[Track, None] = {}
+
+    def follow(self, track: Track, ruling: Ruling[Entry], pace: Pace) -> Work:
+        for entry, error in ruling.refused:
+            self._answers.refuse(error, entry.topic, entry.fields)
+        if ruling.restart:
+            self._restart(track, f"time has gone back to {ruling.taken[0].t}")
+        for entry in ruling.taken:
+            yield from self.enter(track, entry, pace)
+        if track.jumps.held:
+            self.holding[track] = None
+        else:
+            self.holding.pop(track, None)
+
+    def enter(self, track: Track, entry: Entry, pace: Pace) -> Work:
+        history, answers = track.history, self._answers
+        try:
+            if entry.t <= history.latest:
+                history.check(entry)
+                if entry.t < history.latest:
+                    self._mender.defer(track, entry)
+                    track.jumps.note(topics.parse(entry.topic).local, entry.t)
+                    return
+            step = yield from fuse(pf := self._fleet.change(track), entry, pace, track.numbers)
+        except (Refused, ModelError) as error:
+            if isinstance(error, Refused) and error.reason == "gap":  # too long for the model
+                self._restart(track, error)
+                yield from self.enter(track, entry, pace)
+            else:
+                answers.refuse(error, entry.topic, entry.fields)
+            return
+        try:
+            verdict = answers.verdict(track, entry, pf, step)
+            answers.estimate(track, entry, step.estimate, verdict, pace.strained)
+            if step.update:
+                answers.innovation(track, entry, pf)
+            answers.outlook(track, pf, step.estimate)
+        except (Refused, ModelError) as error:
+            self._tally.refuse(error, f"after {entry.topic}")
+        track.jumps.note(topics.parse(entry.topic).local, entry.t)
+        if history.append(entry):
+            history.moor(self._fleet.snapshot(track))
+
+    def _restart(self, track: Track, cause: object) -> None:
+        if not self._tally.counts["restarts"]:
+            self._tally.warn(f"{track.vehicle or 'the filter'} starts again: {cause}")
+        self._tally.counts["restarts"] += 1
+        self._fleet.change(track).reset(time=True)
+        self._begin_history(track, -math.inf)
+        self._forget_numbers(track)
+        track.rhythms.clear()
+
+    def _begin_history(self, track: Track, floor: float) -> None:
+        self._mender.abandon(track, Refused("late", "it is from before a reset"))
+        track.history = History(track.history.window, self._fleet.snapshot(track), floor)
+
+    def _forget_numbers(self, track: Track) -> None:
+        track.numbers.clear()
+        self._tally.forget(topics.of(track.vehicle, local) for local in self._feeds)
+
+    def reset(self, track: Track, state: Any, std: Any) -> None:
+        """Raises `Refused`."""
+        self._fleet.change(track).reset(state, std)
+        self._begin_history(track, track.history.latest)
+
+    def suspect(self, track: Track) -> None:
+        self._fleet.change(track).suspect()
+        self._begin_history(track, track.history.latest)
+
+    def remove(self, track: Track) -> None:
+        self._mender.abandon(track, gone := Refused("expired", "the vehicle has fallen silent"))
+        for _, entry in track.jumps.held:
+            self._answers.refuse(gone, entry.topic, entry.fields)
+        self.holding.pop(track, None)
+        self._forget_numbers(track)
+        del self._fleet.tracks[track.vehicle]
