@@ -229,6 +229,18 @@ class ParticleFilter:
         engine = self._settled()
         engine.restore(engine.sampler.seed, restart.suspect(engine))
 
+    def dismiss(self, sensor: str) -> None:
+        """Forget a sensor that has been switched off, so that its past weighs on no `health`."""
+        self.model.sensor(sensor)
+        engine = self._settled()
+        belief = engine.belief
+        streaks, heard, suspicions = (
+            {name: each for name, each in part.items() if name != sensor}
+            for part in (belief.streaks, belief.heard, belief.suspicions)
+        )
+        belief = replace(belief, streaks=streaks, heard=heard, suspicions=suspicions)
+        engine.restore(engine.sampler.seed, belief)
+
     def prepare(self) -> None:
         """Do now what the next message would otherwise start with. Call it in idle time."""
         engine = self._settled()

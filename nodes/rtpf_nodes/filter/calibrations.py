@@ -21,4 +21,6 @@ def usable(
     wider = any(std[name] > known for name, known in zip(prior.names, prior.std, strict=True))
     if wider and calibration.status != "converged":
         return None
-    return calibration if prior.std.any() else Calibration(calibration.version, calibration.value)
+    if prior.std.any():
+        return calibration
+    return messages.to_calibration(fields | {"cov": None, "std": None, "factors": None})

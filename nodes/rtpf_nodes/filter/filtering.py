@@ -116,8 +116,7 @@ class Filtering:
                 if action == "reset":
                     self.tracking.reset(track, fields.get("state"), fields.get("std"))
                 else:
-                    (track.off.add if action == "off" else track.off.discard)(sensor)
-                    track.rhythms.pop(sensor, None)
+                    self.tracking.switch(track, sensor, action == "on")
         finally:
             if self.journal:
                 self.journal.add("obey", None, topic, fields)

@@ -109,6 +109,8 @@ class Mender:
             track.history = History(history.window, self._fleet.snapshot(track), history.latest)
             return
         self._calibrate(track)
+        for sensor in track.off:
+            self.pf.dismiss(sensor)
         self._fleet.adopt(track, snapshot := self.pf.snapshot())
         answered, history.unanswered, history.cursor, self.track = (
             history.unanswered,

@@ -88,6 +88,14 @@ class Tracking:
         self._fleet.change(track).reset(state, std)
         self._begin_history(track, track.history.latest)
 
+    def switch(self, track: Track, sensor: str, on: bool) -> None:
+        track.rhythms.pop(sensor, None)
+        if on:
+            track.off.discard(sensor)
+        else:
+            track.off.add(sensor)
+            self._fleet.change(track).dismiss(sensor)
+
     def suspect(self, track: Track) -> None:
         self._fleet.change(track).suspect()
         self._begin_history(track, track.history.latest)
