@@ -76,7 +76,9 @@ def case(name):
     piled = [("input", "drive", {"push": 0.0, "t": 2 + k / 64}) for k in range(1, 33)]
     piled += [("update", "near", {"y": 0.0, "y_std": s, "t": 2.5}) for s in (0.5, 0.03)]
     again = [("reset", {"at": 0.5}, {"at": 0.8}), *(m for m in cart_messages(5) if m[2]["t"] > 2)]
+    jumped = [("update", "near", {"y": 40.0 * (t > 3), "t": t}) for t in range(24) for _ in "ab"]
     build, settings, messages = {
+        "lost": (cart, {"lag": 1}, jumped),
         "prior": (cart, {}, short),
         "plain": (cart, {"quasi": False, "fuse": False}, short),
         "auxiliary": (
@@ -99,7 +101,7 @@ def case(name):
 
 
 CASES = ["prior", "plain", "auxiliary", "varied", "own", "optimal", "adapted", "uncertain"]
-CASES += ["acquiring"]
+CASES += ["acquiring", "lost"]
 
 
 def new_filter(name, seed=1):
@@ -147,6 +149,8 @@ def test_a_second_filter_goes_on_bit_for_bit_from_any_snapshot_or_its_state(name
 
 def test_the_cases_reach_what_they_are_for():
     clouds = {name: [s.belief.cloud for s in history(name)[1][1:]] for name in CASES}
+    assert history("lost")[1][-1].belief.resets
+    del clouds["lost"]
     assert all(len(each[1].readings) == 2 and each[1].n > each[0].n for each in clouds.values())
     assert clouds["varied"][-1].varied
     assert not clouds["auxiliary"][-1].lead
@@ -240,7 +244,7 @@ def damage(state, rng):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", ["auxiliary", "varied", "uncertain", "acquiring"])
+@pytest.mark.parametrize("name", ["auxiliary", "varied", "uncertain", "acquiring", "lost"])
 def test_a_damaged_state_is_refused_or_is_one_that_the_filter_can_take(name):
     (first, snapshots, _), pf, rng, refused = history(name), new_filter(name), random.Random(1), 0
     for _ in range(TRIALS):
