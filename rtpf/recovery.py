@@ -181,7 +181,7 @@ class Recovery:
         engine, anew, guidance = self._engine, region.anew, None
         self.search = Search(self.search.attempts + 1, CAREFUL + RUN, 0, _CALM)
         with contextlib.suppress(ModelError, np.linalg.LinAlgError):
-            guidance = guide(engine.model, reading, region.mean, region.cov, self._view.nudges)
+            guidance = guide(engine.model, reading, region.mean, region.cov, region.nudges)
         centre, scale = region.mean * ~anew, anew * 1.0
         leg = Redraw.of(centre, scale, region.cov * np.outer(~anew, ~anew), engine.sampler.linear)
         about = leg._replace(centre=guidance.mean - scale * region.mean) if guidance else leg

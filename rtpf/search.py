@@ -50,6 +50,11 @@ class Region:
         away = wrapped(self.mean - self._view.mean, self._view.model.angles)
         return np.where(self._kept, 0.0, self.std**2 + away**2)[self._own]
 
+    @property
+    def nudges(self) -> Floats:
+        """For differences in here."""
+        return np.minimum(self._view.nudges, 1e-3 * self.std + 1e-8 * np.abs(self.mean) + 1e-12)
+
     def _widen(self, rows: Flags, factor: float) -> None:
         if factor > 1:
             angles, std = self._view.model.angles, self.std * min(factor, _WIDEST)
@@ -65,6 +70,14 @@ class Region:
         assert isinstance(sensor, Sensor)
         angles, far = np.array(sensor.angles)[rows], evidence.far[rows]
         typical = np.median(np.abs(evidence.residuals[-5:, rows]), axis=0)
+        prior = view.model.prior
+        if (np.abs(residuals(view.model, reading, prior.mean[:, None]))[:, 0] < 1e-3 * typical)[
+            far
+        ].all():
+            # Back at the start: the old track, which wild readings may have led away, says nothing.
+            self.mean = np.where(self._kept, self.mean, prior.mean)
+            self.std = np.where(self._kept | (prior.std == 0), self.std, prior.std)
+            typical = 0 * typical
         for _ in range(_WIDENINGS):
             points = self.mean[:, None] + self.std[:, None] * normals(len(self.std), _POINTS)
             gaps = residuals(view.model, reading, points)

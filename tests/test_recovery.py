@@ -131,6 +131,12 @@ def test_any_kind_of_sensor_finds_a_state_that_has_jumped(sensor, gate, step, wi
     assert max(nees(e, [step]) for e in found[19 + within :]) < 12
 
 
+def test_a_sensor_that_was_stuck_at_a_huge_value_is_followed_back():
+    found = feed(ParticleFilter(walk(), Fixed(1000), seed=1), noisy((0, 10), (1e12, 20), (0, 10)))
+    assert found[-1].resets == 2
+    assert nees(found[-1], [0]) < 9
+
+
 def test_a_step_within_the_gate_is_found_too():
     found = feed(ParticleFilter(walk(drive=0.001), seed=1), noisy((0, 300), (4, 40)))
     assert (found[299].resets, found[320].resets) == (0, 1)
