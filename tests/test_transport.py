@@ -1,9 +1,12 @@
 import asyncio
 import contextlib
+import itertools
 import json
 import os
 import socket
 import subprocess
+from collections import Counter
+from pathlib import Path
 
 import msgpack
 import pytest
@@ -237,3 +240,44 @@ def test_echo_shows_or_counts_whatever_msgpack_can_hold(bench):
         source.send_multipart([b"odd", body])
     shown = json.loads(echo.communicate(timeout=PATIENCE)[0])
     assert (shown["t"], shown["e"], echo.returncode) == (5.5, None, 0)
+
+
+async def test_n8_a_port_that_is_taken_stays_with_its_node(pair, bench):
+    publisher, subscriber = pair
+    with pytest.raises(UsageError, match=f"{publisher.endpoint}: Address already in use"):
+        Publisher(bench.context, publisher.endpoint)
+    publisher.send("meas/a", {})
+    assert (await subscriber.receive())[0] == b"meas/a"
+
+
+SIX_STATES = """
+from rtpf import Gaussian, Model, Motion, Sensor, State
+
+names = "abcdef"
+model = Model(
+    state={name: State(Gaussian(0, 1)) for name in names},
+    motion=Motion(
+        lambda x, noise, step: {n: getattr(x, n) + getattr(noise, n) for n in names},
+        noise={name: Gaussian(0, 1) for name in names},
+    ),
+    sensors={"s": Sensor(lambda x, step: {"z": x.a + x.f}, noise={"z": Gaussian(0, 1)})},
+)
+"""
+
+
+def test_n9_a_node_works_on_one_core_unless_asked(bench, monkeypatch):
+    for name in [name for name in os.environ if name.endswith("_NUM_THREADS")]:
+        monkeypatch.delenv(name)
+    bench.write("six.py", SIX_STATES)
+    link = bench.node(
+        "filter", bench.write("r.toml", 'model = "six.py:model"'), "--particles=20000"
+    )
+
+    def ticks():
+        threads = Path(f"/proc/{link.process.pid}/task").iterdir()
+        return Counter({t.name: int((t / "stat").read_text().split()[13]) for t in threads})
+
+    before, stamps = ticks(), itertools.count()
+    while (spent := ticks() - before).total() < 50:
+        assert link.ask("meas/s", t=next(stamps), z=0.0)["n"] == 20_000
+    assert spent[str(link.process.pid)] > 0.8 * spent.total()

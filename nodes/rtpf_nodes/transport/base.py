@@ -44,7 +44,8 @@ class Watched(ABC):
     def read_events(self) -> None:
         while self._monitor.getsockopt(_EVENTS) & _READABLE:  # type: ignore[operator]
             news = recv_monitor_message(self._monitor)
-            self.on_event(news["event"], news["value"], news["endpoint"].decode(errors="replace"))
+            endpoint = news["endpoint"].decode(errors="replace")
+            self.on_event(news["event"], int(news["value"]), endpoint)
 
     def refuse(self, reason: str, detail: str, place: str) -> None:
         self.tally.refuse(Refused(reason, detail), place)

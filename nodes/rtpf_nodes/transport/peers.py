@@ -60,6 +60,10 @@ class Connections:
         self.open: set[int] = set()
         self._spent, self._second = Counter[int](), 0
 
+    def add(self, descriptor: int) -> None:
+        self.open.add(descriptor)
+        self._spent.pop(descriptor, None)  # by the last connection with that number
+
     def overspends(self, descriptor: int, share: float) -> bool:
         """Charge a connection a share of what it may send in a second."""
         if (second := int(time.monotonic())) != self._second:

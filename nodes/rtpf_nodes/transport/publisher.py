@@ -87,7 +87,7 @@ class Publisher(Watched):
 
     def on_event(self, event: int, value: int, endpoint: str) -> None:
         if event == zmq.EVENT_ACCEPTED:
-            self._connections.open.add(value)
+            self._connections.add(value)
         elif event == zmq.EVENT_DISCONNECTED:
             self._connections.open.discard(value)
         elif event == zmq.EVENT_HANDSHAKE_FAILED_AUTH:
