@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench soak
 
 demo: $(READY)
 	$(BIN)/rtpf demo $(ARGS)
@@ -26,6 +26,9 @@ bench: $(READY)
 	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/stream.py
 	$(BIN)/python benchmarks/recursion.py
+
+soak: $(READY)
+	$(BIN)/python benchmarks/soak.py $(ARGS)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
