@@ -1,5 +1,6 @@
 """A log through the filter and the calibrators, with no sockets."""
 
+import contextlib
 import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
@@ -44,7 +45,9 @@ class Collector:
         if topics.parse(topic).kind in KINDS:
             self._results.take(topic, fields)
         if self._record:
-            self._record(topic, fields)
+            # What cannot be recorded cannot be read as a message either, and is counted as that.
+            with contextlib.suppress(Refused):
+                self._record(topic, fields)
 
 
 class Offline:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from rtpf import Calibration, Refused
-from rtpf.innovation import Innovation
 from rtpf_nodes import topics
 from rtpf_nodes.calibrator.calibrating import Calibrating
 from rtpf_nodes.commands import action_of
@@ -53,11 +52,6 @@ class Calibrators:
         vehicle, _, _, local = topics.parse(topic)
         self.tally.counts["received"] += 1
         return _topics(vehicle, self._hear(vehicle).take(local, fields))
-
-    def take_innovation(self, topic: str, innovation: Innovation) -> list[str]:
-        vehicle, _, sensor, _ = topics.parse(topic)
-        self.tally.counts["received"] += 1
-        return _topics(vehicle, self._hear(vehicle).take_innovation(sensor, innovation))
 
     def shed(self, topic: str) -> None:
         """Count a message that there is no time for. Those that follow it are yet to be taken."""

@@ -24,8 +24,8 @@ class Checkpoint:
 
     def __init__(self, path: Path, filtering: Filtering) -> None:
         self._path, self._filtering = path, filtering
-        self._writer, self._writing = ThreadPoolExecutor(1), Future[float]()
-        self._writing.set_result(0.0)
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[float] | None = None
         self._gathering: Iterator[bool] | None = None
         self._saved, self._cost, self.unsaved = -math.inf, 0.0, False
         stored.claim(path, self)
@@ -37,12 +37,17 @@ class Checkpoint:
 
     def consider(self, now: float) -> None:
         """Begin to save, if it is time."""
-        if self._gathering or not (self.unsaved and self._writing.done()):
+        if self._gathering or (self._writing and not self._writing.done()):
             return
-        if isinstance(error := self._writing.exception(), UsageError):
-            self._filtering.tally.refuse(Refused("not_saved", str(error)), "the checkpoint")
-            self._writing = self._writer.submit(float)
-        elif now - self._saved >= max(_EVERY, (self._cost + self._writing.result()) / _SHARE):
+        if writing := self._writing:
+            self._writing, tally = None, self._filtering.tally
+            try:
+                self._cost += writing.result()
+                tally.counts["saved"] += 1
+            except UsageError as error:
+                self.unsaved = True
+                tally.refuse(Refused("not_saved", str(error)), "the checkpoint")
+        if self.unsaved and now - self._saved >= max(_EVERY, self._cost / _SHARE):
             self._saved, self._cost, self.unsaved = now, 0.0, False
             self._gathering = self._gather()
 
@@ -62,7 +67,8 @@ class Checkpoint:
         while self.advance():
             pass
         self._writer.shutdown()
-        self._writing.result()
+        if self._writing:
+            self._writing.result()
 
     def _gather(self) -> Iterator[bool]:
         fleet, tracks = self._filtering.fleet, Fields()

@@ -78,6 +78,7 @@ class Filtering:
     def take(self, topic: str, fields: Fields, arrived: float, pace: Pace) -> Work:
         """A message that it `admits`. Any fault in it is counted."""
         vehicle, kind, name, local = topics.parse(topic)
+        new = vehicle not in self.fleet.tracks
         try:
             if kind == "calibration":
                 self._calibrate(self.fleet.track(vehicle), name, fields)
@@ -97,8 +98,16 @@ class Filtering:
                         self.answers.decline(topic, fields, "held", "its stamp awaits witnesses")
         except (Refused, ModelError) as error:
             self.answers.refuse(error, topic, fields)
+        if new:
+            self._drop_if_blank(vehicle)
         if self.journal:
             self.journal.add("take", pace, topic, fields)
+
+    def _drop_if_blank(self, vehicle: str) -> None:
+        """Messages that are refused must not use up the fleet's places."""
+        track = self.fleet.tracks.get(vehicle)
+        if track and not (track.history.entries or track.calibrations):
+            self.tracking.remove(track)
 
     def _calibrate(self, track: Track, sensor: str, fields: Fields) -> None:
         calibration = usable(self.pf.model, self.settings.ready_made, sensor, fields)
@@ -111,12 +120,17 @@ class Filtering:
         action, vehicle = action_of(fields, ("reset", "off", "on")), topics.parse(topic).vehicle
         if action != "reset":
             self.pf.model.sensor(sensor := str(fields.get("sensor")))
+        new = vehicle not in self.fleet.tracks
         try:
             for track in [self.fleet.track(vehicle)] if vehicle else self.fleet.tracks.values():
                 if action == "reset":
                     self.tracking.reset(track, fields.get("state"), fields.get("std"))
                 else:
                     self.tracking.switch(track, sensor, action == "on")
+        except Refused:
+            if new:
+                self._drop_if_blank(vehicle)
+            raise
         finally:
             if self.journal:
                 self.journal.add("obey", None, topic, fields)

@@ -1,5 +1,7 @@
 """Vehicles that take turns in one particle filter, so that a new one costs no buffers."""
 
+from dataclasses import replace
+
 from rtpf import ParticleFilter, Refused
 from rtpf.snapshot import Snapshot
 from rtpf_nodes.filter.settings import Settings
@@ -75,3 +77,4 @@ class Fleet:
         except (LookupError, TypeError, AttributeError) as error:
             raise ValueError(f"the state is damaged ({error!r})") from None
         self.tracks = tracks
+        self._blank = replace(self._blank, seed=self.snapshot(tracks[""]).seed)
