@@ -28,6 +28,7 @@ def warm_up(engine: Engine) -> None:
         engine.sampler.new_cloud(1).vary(varied)
     redraw = Redraw(zeros[0], zeros[0], zeros)
     nudges = redraw, Jitter(zeros[0], zeros, zeros), Shift(zeros[0])
+    steps = model.trial.step, model.trial.step.having(model.trial.step.p)  # only a last is guided
     for name, sensor in list(model.sensors.items()) * 3:
         t += model.motion.period or 0.1
         # A function may well refuse made-up context; the real messages will tell.
@@ -38,7 +39,7 @@ def warm_up(engine: Engine) -> None:
             update.draw()
             engine.rule.needed(update)
             for varied in {False, bool(sample.linear)}:
-                sampler.compile(varied, (*nudges, model.trial.step), update.cloud.readings)
+                sampler.compile(varied, (*nudges, *steps), update.cloud.readings)
                 sampler.compile(varied, (redraw,), update.cloud.readings)
             engine.predictor.glimpse.warm_up(update.cloud.readings[0])
             update.finish()
