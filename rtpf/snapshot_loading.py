@@ -92,7 +92,7 @@ class _Loader:
         for name, heard in belief.heard.items():
             told = len(sensors[name].context + sensors[name].channels) * (len(sensors) > 1)
             expect(len(heard) == 2 + told, "a misshapen last reading")
-            _check_finite(heard[:2])
+            _check_finite(list(heard[:2]))
         for name, each in belief.suspicions.items():
             sensor = sensors[name]
             channels, declared = len(sensor.channels), isinstance(sensor, Sensor)
