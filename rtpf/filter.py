@@ -234,9 +234,9 @@ class ParticleFilter:
         self.model.sensor(sensor)
         engine = self._settled()
         belief = engine.belief
+        parts: tuple[Mapping[str, Any], ...] = belief.streaks, belief.heard, belief.suspicions
         streaks, heard, suspicions = (
-            {name: each for name, each in part.items() if name != sensor}
-            for part in (belief.streaks, belief.heard, belief.suspicions)
+            {name: each for name, each in part.items() if name != sensor} for part in parts
         )
         belief = replace(belief, streaks=streaks, heard=heard, suspicions=suspicions)
         engine.restore(engine.sampler.seed, belief)

@@ -53,7 +53,8 @@ class Region:
     @property
     def nudges(self) -> Floats:
         """For differences in here."""
-        return np.minimum(self._view.nudges, 1e-3 * self.std + 1e-8 * np.abs(self.mean) + 1e-12)
+        own = 1e-3 * self.std + 1e-8 * np.abs(self.mean) + 1e-12
+        return np.asarray(np.minimum(self._view.nudges, own))
 
     def _widen(self, rows: Flags, factor: float) -> None:
         if factor > 1:
