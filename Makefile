@@ -25,6 +25,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/latency.py
 	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/stream.py
+	$(BIN)/python benchmarks/strain.py
 	$(BIN)/python benchmarks/recursion.py
 
 soak: $(READY)
