@@ -15,7 +15,7 @@ import numpy as np
 import zmq
 
 from rtpf_nodes import recording
-from soak_feeder import Ledger
+from soak_feeder import RATE, THINNING, Ledger
 from soak_model import BIAS
 from soak_rig import COMMANDS, Watched
 
@@ -96,8 +96,8 @@ class Soak:
         if name == "filter":
             self.sent += feeder.ledger.sent
             feeder.ledger, feeder.open = Ledger(), True
-        seq = feeder.seq
-        self.wait(lambda: rig.latest.get("source_seq", -1) >= seq, "estimates")
+        t = rig.t + THINNING / RATE  # no later reading has been made yet
+        self.wait(lambda: rig.latest.get("t", -1) > t, "estimates")
         took = time.monotonic() - killed
         text = f"the {name} was killed; it and the estimates were back after {took:.2f} s"
         cpu = sum(rig.processes()[name].cpu_times()[:2])
@@ -135,7 +135,7 @@ class Soak:
             f"the summary has {received} received, of {self.sent} sent and {self.audited} audited"
         )
         self.check(self.audited <= received <= self.sent, text)
-        value, std = (summary["calibration"]["probe"][key]["bias"] for key in ("value", "std"))
+        value, std = (summary["calibration"]["gauge"][key]["bias"] for key in ("value", "std"))
         self.check(
             abs(value - BIAS) < 5 * std < 0.1, f"a bias of {BIAS} is {value:.4f} ± {std:.4f}"
         )

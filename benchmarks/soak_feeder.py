@@ -1,8 +1,9 @@
-"""A sensor behind a bad link, which knows exactly what it has sent."""
+"""Two sensors behind a bad link, which knows exactly what it has sent."""
 
 import heapq
 import math
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 import msgpack
 import numpy as np
@@ -12,7 +13,8 @@ from scipy.signal import lfilter
 from soak_model import BIAS, MEMORY, NOISE
 
 RATE = 1000  # Hz
-TOPIC = b"meas/probe"
+TOPIC, CALIBRATED = b"meas/probe", b"meas/gauge"
+THINNING = 10  # readings for each one of the gauge, and for each sample of the truth
 CHANCES = {"lost": 0.02, "twice": 0.01, "late": 0.02, "too late": 0.002, "NaN": 0.002}
 GARBAGE = {
     "not_msgpack": [TOPIC, b"\xc1\xff"],
@@ -39,14 +41,11 @@ class Ledger:
     sent: int = 0
     garbage: int = 0
     estimates: int = 0
-    first: int = -1
-    highest: int = -1
-    distinct: int = 0  # from the first on
+    numbers: dict[bytes, list[int]] = field(default_factory=dict)  # first, highest, how many
 
-    def note(self, seq: int) -> None:
-        self.first = seq if self.first < 0 else self.first
-        self.highest = max(self.highest, seq)
-        self.distinct += seq >= self.first
+    def note(self, topic: bytes, seq: int) -> None:
+        first, highest, count = self.numbers.get(topic, (seq, seq, 0))
+        self.numbers[topic] = [first, max(highest, seq), count + (seq >= first)]
 
     def balance(self, status: dict) -> dict[str, tuple[int, int]]:
         """Pairs of numbers that must be equal once the filter is idle."""
@@ -57,10 +56,11 @@ class Ledger:
 
         garbage = sum(refused.get(reason, 0) for reason in GARBAGE)
         outcomes = total(*OUTCOMES, *UNANSWERED) + sum(refused.values()) - garbage
+        missing = sum(last + 1 - first - count for first, last, count in self.numbers.values())
         return {
             "sent = received": (self.sent, total("received")),
             "received = outcomes": (total("received"), outcomes),
-            "missing = lost": (self.highest + 1 - self.first - self.distinct, total("lost")),
+            "missing = lost": (missing, total("lost")),
             "garbage = refused": (self.garbage, garbage),
             "estimates = counted": (self.estimates, total(*OUTCOMES)),
         }
@@ -71,9 +71,10 @@ class Feeder:
 
     def __init__(self, socket: zmq.Socket, truth: np.ndarray, rng: np.random.Generator) -> None:
         self.socket, self.ledger, self.open = socket, Ledger(), False
-        self.seq = self._index = 0
+        self._made = self._index = 0
+        self._seq = Counter()
         self._rng, self._delayed = rng, []
-        self._readings = truth + np.array([BIAS, 0]) + rng.normal(0, NOISE, truth.shape)
+        self._readings = truth + rng.normal(0, NOISE, truth.shape)
         self._fates = rng.choice(
             [*CHANCES, ""], len(truth), p=[*CHANCES.values(), 1 - sum(CHANCES.values())]
         )
@@ -85,24 +86,23 @@ class Feeder:
             self._index += 1
 
     def _send_next(self) -> None:
-        (a, b), fate, rng = (
-            self._readings[self._index].tolist(),
-            self._fates[self._index],
-            self._rng,
-        )
-        fields = {"t": self._index / RATE, "seq": self.seq, "b": b}
+        index, rng, ledger = self._index, self._rng, self.ledger
+        (a, b), fate = self._readings[index].tolist(), self._fates[index]
+        topic, a = (TOPIC, a) if index % THINNING else (CALIBRATED, a + BIAS)
+        fields = {"t": index / RATE, "seq": self._seq[topic], "b": b}
         body = msgpack.packb(fields | {"a": math.nan if fate == "NaN" else a})
         if fate != "lost":
             # The filter's window is a second.
-            delay = {"late": rng.integers(2, 50), "too late": 1500}.get(fate, 0)
-            heapq.heappush(self._delayed, (self.seq + delay, self.seq, body, 1 + (fate == "twice")))
-        while self._delayed and self._delayed[0][0] <= self.seq:
-            _, seq, body, copies = heapq.heappop(self._delayed)
-            self.ledger.note(seq)
+            due = self._made + {"late": rng.integers(2, 50), "too late": 1500}.get(fate, 0)
+            heapq.heappush(self._delayed, (due, topic, fields["seq"], body, 1 + (fate == "twice")))
+        self._seq[topic] += 1
+        while self._delayed and self._delayed[0][0] <= self._made:
+            _, topic, seq, body, copies = heapq.heappop(self._delayed)
+            ledger.note(topic, seq)
             for _ in range(copies):
-                self.socket.send_multipart([TOPIC, body])
-                self.ledger.sent += 1
-        if self.seq % 100 == 50:
+                self.socket.send_multipart([topic, body])
+                ledger.sent += 1
+        if self._made % 100 == 50:
             self.socket.send_multipart(list(GARBAGE.values())[rng.integers(len(GARBAGE))])
-            self.ledger.garbage += 1
-        self.seq += 1
+            ledger.garbage += 1
+        self._made += 1

@@ -14,17 +14,19 @@ def motion(x, noise, step):
 
 
 def probe(x, step):
+    return {"a": x.x, "b": x.y}
+
+
+def gauge(x, step):
     return {"a": x.x + step.p.bias, "b": x.y}
 
 
+errors = {"a": Gaussian(0, NOISE), "b": Gaussian(0, NOISE)}
 model = Model(
     state={"x": State(Gaussian(0, 1)), "y": State(Gaussian(0, 1))},
     motion=Motion(motion, noise={"x": Gaussian(0, 1), "y": Gaussian(0, 1)}),
     sensors={
-        "probe": Sensor(
-            probe,
-            noise={"a": Gaussian(0, NOISE), "b": Gaussian(0, NOISE)},
-            parameters={"bias": Gaussian(0, 0.05)},
-        )
+        "probe": Sensor(probe, errors),
+        "gauge": Sensor(gauge, errors, parameters={"bias": Gaussian(0, 0.05)}),
     },
 )

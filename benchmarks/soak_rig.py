@@ -19,14 +19,13 @@ import zmq
 
 from link import RTPF
 from rtpf_nodes.endpoints import free_endpoints
-from soak_feeder import RATE, Feeder, flight
+from soak_feeder import RATE, THINNING, Feeder, flight
 
 COMMANDS = {"filter": "filter", "calibrator": "calibrator", "recorder": "record", "player": "play"}
-_THINNING = 10  # readings for each sample of the truth that is played
 _SPARE = 120  # s of log beyond the duration, for a slow machine
 _RIG = """model = {model}
 seed = 1
-calibrator.sensors.probe = "truth"
+calibrator.sensors.gauge = "truth"
 recorder.output = "soak.mcap"
 player.log = "truth.jsonl"
 filter.rule.effective_size = 200
@@ -61,7 +60,7 @@ class Watched:
         rig += "".join(f'{n}.publish = "{e}"\n' for n, e in zip(COMMANDS, endpoints, strict=True))
         (folder / "soak.toml").write_text(rig)
         with (folder / "truth.jsonl").open("w") as log:
-            for index in range(0, len(self.truth), _THINNING):
+            for index in range(0, len(self.truth), THINNING):
                 x, y = self.truth[index].tolist()
                 print(json.dumps({"topic": "truth", "t": index / RATE, "x": x, "y": y}), file=log)
         with (folder / "said.txt").open("w") as said:
@@ -87,7 +86,7 @@ class Watched:
             while self.feeder.socket.poll(0):
                 if (notice := self.feeder.socket.recv())[1:] == b"~node/filter":
                     self.subscribed = notice[0] == 1
-            self.feeder.feed(self.t + min(now - self._heard, _THINNING / RATE))
+            self.feeder.feed(self.t + min(now - self._heard, THINNING / RATE))
             if now > self._sampled + 1:
                 self._sampled = now
                 self._sample_memory()
