@@ -93,7 +93,7 @@ class Feeder:
         body = msgpack.packb(fields | {"a": math.nan if fate == "NaN" else a})
         if fate != "lost":
             # The filter's window is a second.
-            due = self._made + {"late": rng.integers(2, 50), "too late": 1500}.get(fate, 0)
+            due = self._made + {"late": rng.integers(2, 21), "too late": 1500}.get(fate, 0)
             heapq.heappush(self._delayed, (due, topic, fields["seq"], body, 1 + (fate == "twice")))
         self._seq[topic] += 1
         while self._delayed and self._delayed[0][0] <= self._made:

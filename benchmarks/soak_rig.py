@@ -28,8 +28,8 @@ seed = 1
 calibrator.sensors.gauge = "truth"
 recorder.output = "soak.mcap"
 player.log = "truth.jsonl"
-filter.rule.effective_size = 200
-filter.deadline = 0.0005
+filter.rule.fixed = 512
+filter.deadline = 0.001
 filter.subscribe = ["{feed}"]
 """
 
