@@ -8,7 +8,7 @@ demo: $(READY)
 	$(BIN)/rtpf demo $(ARGS)
 
 test: $(READY)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=2 $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

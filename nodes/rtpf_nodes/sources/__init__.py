@@ -1,0 +1,1 @@
+"""Outside programs and their logs, as sources of the ordinary topics."""
