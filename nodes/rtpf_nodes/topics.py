@@ -10,7 +10,7 @@ FEEDS = ("meas", "input")
 RESULTS = ("estimate", "refusal", "innovation", "smoothed", "forecast", "present", "journal")
 """What the filter says."""
 
-KINDS = frozenset((*FEEDS, *RESULTS, "truth", "calibration", "command", "status"))
+KINDS = frozenset((*FEEDS, *RESULTS, "truth", "origin", "calibration", "command", "status"))
 
 
 class Topic(NamedTuple):
