@@ -43,6 +43,22 @@ class Search(NamedTuple):
     calm: int = 0
 
 
+class Rhythm(NamedTuple):
+    """An input's last time and `seq` (or -1), and the time until which its silence is allowed for.
+
+    Over the messages `heard`: their `usual` and `longest` gaps (s), and their channels' moments.
+    """
+
+    t: float
+    covered: float
+    seq: int
+    heard: int
+    usual: float
+    longest: float
+    means: Numbers
+    variances: Numbers
+
+
 NO_SEARCH = Search()
 
 
@@ -67,3 +83,4 @@ class Belief:
     heard: Mapping[str, Numbers] = field(default_factory=dict)
     suspicions: Mapping[str, Suspicion] = field(default_factory=dict)
     search: Search = NO_SEARCH
+    rhythms: Mapping[str, Rhythm] = field(default_factory=dict)

@@ -162,13 +162,17 @@ class ParticleFilter:
         engine, source = self._settled(), self.model.input(name)
         arrived, fields = engine.clock(), _merged(fields, values, source.channels)
         timeline, steps = engine.belief.timeline.apply(self.model, source, number(t, "t"), fields)
-        return Update(engine, timeline, steps, arrived).finish()
+        update = Update(engine, timeline, steps, arrived)
+        update.allow_for_dropouts(name, fields)
+        return update.finish()
 
     def predict(self, t: float) -> Estimate:
         """Move on to time `t` without a reading."""
         engine = self._settled()
         timeline, steps = engine.belief.timeline.reach(self.model, number(t, "t"))
-        return Update(engine, timeline, steps, engine.clock()).finish()
+        update = Update(engine, timeline, steps, engine.clock())
+        update.allow_for_dropouts()
+        return update.finish()
 
     def forecast(self, t: float, step: float | None = None) -> Estimate:
         """The prediction for time `t`, with the inputs held. The filter stays where it is.

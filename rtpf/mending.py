@@ -12,7 +12,7 @@ from rtpf.cloud import Cloud
 from rtpf.engine import Engine
 from rtpf.errors import ModelError
 from rtpf.functions import Step
-from rtpf.legs import Legs
+from rtpf.legs import Legs, Shift
 from rtpf.model import Model
 from rtpf.rules import Rule
 
@@ -56,7 +56,8 @@ def mend(engine: Engine, steps: tuple[Step, ...], error: ModelError) -> None:
     # A fault that these random numbers missed would come back with the same ones as before.
     if faulty or (sound.all() and str(error).startswith(engine.model.transition.label)):
         engine.remember(cloud, timeline.t)
-        engine.belief = replace(old, timeline=timeline, cloud=cloud, legs=(), serial=serial)
+        legs = (Shift(np.zeros(len(engine.model.names))),)  # so that none asks for its ancestors
+        engine.belief = replace(old, timeline=timeline, cloud=cloud, legs=legs, serial=serial)
 
 
 def _tried(engine: Engine, cloud: Cloud, legs: Legs, index: int) -> tuple[Cloud, Flags]:

@@ -19,12 +19,15 @@ class Input:
     A value holds from its message's time until the next one, and is zero before the first. With
     `increments`, as for odometry, it is the change since the last message: the step that ends at
     the message sees it, and every other step sees zero.
+
+    If it falls silent, the estimate widens by what it might have done; unless it is `sporadic`, as
+    a control is that is sent only when it changes.
     """
 
-    def __init__(self, *channels: str, increments: bool = False) -> None:
+    def __init__(self, *channels: str, increments: bool = False, sporadic: bool = False) -> None:
         if not channels or not all(isinstance(channel, str) for channel in channels):
             raise ModelError("Input takes its channels' names, as in Input('distance', 'turn')")
-        self.channels, self.increments = channels, increments
+        self.channels, self.increments, self.sporadic = channels, increments, sporadic
 
 
 class Motion:

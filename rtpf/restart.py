@@ -10,6 +10,7 @@ import numpy as np
 
 from rtpf.arrays import Floats
 from rtpf.belief import Belief, Search
+from rtpf.dropouts import in_any_direction
 from rtpf.engine import Engine
 from rtpf.errors import ModelError, Refused
 from rtpf.fields import number
@@ -74,11 +75,7 @@ def _driven(engine: Engine) -> Floats:
         with contextlib.suppress(ModelError), np.errstate(all="ignore"):
             state = engine.present(belief.cloud, belief.legs).summary()[0]
             moved = mean_move(model, state, step) - mean_move(model, state, idle)
-            # The direction of the missing steps is unknown too.
-            for unit in {each.unit for each in model.state.values()} - {""}:
-                alike = [each.unit == unit for each in model.state.values()]
-                moved[alike] = np.linalg.norm(moved[alike])
-            return np.where(np.isfinite(moved), moved, 0.0)
+            return in_any_direction(engine, np.where(np.isfinite(moved), moved, 0.0))
     return np.zeros(len(model.names))
 
 

@@ -84,6 +84,12 @@ class _Loader:
         expect(belief.legs or not belief.cloud or belief.cloud.spans, "a cloud without spans")
         self._check_legs(belief.legs)
         self._check_watch(belief)
+        for name, each in belief.rhythms.items():
+            size = len(self._model.input(name).channels)
+            expect(len(each.means) == len(each.variances) == size, "a misshapen rhythm")
+            _check_finite([*each[:6], *each.means, *each.variances])
+            signs = each.covered - each.t, *each[3:6], *each.variances
+            expect(min(signs) >= 0 and (each.usual or not each.longest), "a wrong rhythm")
 
     def _check_watch(self, belief: Belief) -> None:
         sensors, counts = self._model.sensors, (belief.resets, *belief.search)

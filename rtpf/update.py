@@ -9,6 +9,7 @@ from dataclasses import replace
 from rtpf.arrays import Floats
 from rtpf.belief import Belief
 from rtpf.cloud import EVEN, Cloud
+from rtpf.dropouts import allowance
 from rtpf.engine import Engine
 from rtpf.errors import ModelError
 from rtpf.estimate import Estimate, Health, Stop
@@ -58,16 +59,23 @@ class Update:
         self._deadline: float | None = None
         self.checked, self._needed, self._sensor = 0, math.inf, ""
         self._far_out = self._fused = False
-        self._heard = engine.belief.heard
+        self._heard, self._rhythms = engine.belief.heard, engine.belief.rhythms
         self._recovery: Recovery | None = None
         self._promised = self._chunk_start = self._chunk_end = 0
         self.chunks: list[int] = []
         self._asked = 0, -math.inf  # n and the log-likelihood when the rule could last stop
 
+    def allow_for_dropouts(self, speaker: str = "", fields: Fields | None = None) -> None:
+        """For a new update of a model with inputs. The input `speaker` may have sent `fields`."""
+        self._rhythms, legs = allowance(self._engine, self._timeline.t, speaker, fields)
+        self._legs += legs
+
     def read(self, name: str, sensor: BaseSensor, fields: Fields, deadline: float | None) -> None:
         """Give a new update its reading. `ParticleFilter.begin` does that."""
         engine, now, parameters = self._engine, self._timeline, self._parameters
         self._sensor, self._deadline = name, deadline
+        if self._rhythms:
+            self.allow_for_dropouts()
         reading = sensor.read(fields, now.t, now.inputs, parameters.values[name])
         if not reading.present:
             return
@@ -348,6 +356,7 @@ class Update:
             self._heard,
             suspicions,
             search,
+            self._rhythms,
         )
         if parameters.sensitivity:
             summary[2:] += parameters.sensitivity.state_cov()
