@@ -3,6 +3,7 @@
 import json
 import math
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -258,7 +259,7 @@ def test_an_exception_in_the_users_function_costs_one_message(kind):
 
 def test_n2_shedding_does_not_bias_the_motions_gain():
     fleet, rng, height, stream = build({"motion": Plan("truth")}), np.random.default_rng(1), 0.0, []
-    node = CalibratorNode(fleet, None, Feed(None, [], []), None, 0.5)
+    node = CalibratorNode(fleet, Mock(), Feed(Mock(), [], []), None, 0.5)
     for k in range(3000):
         height += 1.1 * 0.1 + 0.05 * rng.normal()
         stream.append(Waiting("input/odometry", {"t": k / 8, "rise": 0.1}, 0))

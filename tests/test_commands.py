@@ -18,8 +18,20 @@ def read_table(path):
 
 
 def test_the_demo_finds_the_aircraft_and_the_scale(bench):
-    # No deadline bites, so that a slow machine gets the same particles.
-    summary = bench.summary("demo", "--seed", 1, "--speed", 10, "--deadline", 60, "-o", "out.csv")
+    # No deadline bites and nothing is shed, so that a slow machine gets the same particles.
+    summary = bench.summary(
+        "demo",
+        "--seed",
+        1,
+        "--speed",
+        10,
+        "--deadline",
+        60,
+        "-o",
+        "out.csv",
+        "--set",
+        "filter.max_age=inf",
+    )
     rows = read_table(bench.folder / "out.csv")
     assert float(rows[0]["north_error_std"]) > 150
     assert np.hypot(summary["error"]["north_error"], summary["error"]["east_error"]) < 20
@@ -193,8 +205,8 @@ def test_one_wild_stamp_is_refused_and_a_confirmed_gap_is_taken(bench):
     times = [0, 1, 2, 1.7e9, 3, 4, 5000, 5001, 5002]
     log = bench.write_log("log", [("meas/radar", {"t": t, "bearing": 0.78}) for t in times])
     summary = bench.summary("run", "radar", log, "--seed", 1)
-    assert (summary["t"], summary["estimates"]) == (5002, 7)
-    assert summary["nodes"]["filter"]["refused"] == {"gap": 2}
+    assert (summary["t"], summary["estimates"]) == (5002, 8)
+    assert summary["nodes"]["filter"]["refused"] == {"gap": 1}
 
 
 @pytest.mark.parametrize(

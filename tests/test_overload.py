@@ -58,13 +58,16 @@ def test_a_greedy_vehicle_starves_no_other():
 
 
 def test_merged_inputs_move_the_state_as_far_as_all_would():
-    stream = [("meas/a", {"t": 0.0, "y": 0.0})]
+    stream = [
+        ("input/wheel", {"t": 0.0, "distance": 0.0, "seq": 0}),
+        ("meas/a", {"t": 0.0, "y": 0.0}),
+    ]
     for k in range(100):
         stream += [("input/drive", {"t": k / 100, "speed": k % 7})]
-        stream += [("input/wheel", {"t": k / 100, "distance": 0.1})] * (1 + (k == 50))
+        stream += [("input/wheel", {"t": k / 100, "distance": 0.1, "seq": k + 1})]
     counts, desk = Counter(), Desk()
     kept = thin(CART, [Waiting(*each, 0.0) for each in stream], lambda _: True, counts)
-    assert (len(kept), counts) == (4, {"merged": 198})
+    assert (len(kept), counts) == (5, {"merged": 197})
     for message in kept:
         desk.give(message.topic, **message.fields)
     (estimate,) = desk.give("meas/b", t=0.99, y=13.0, y_std=1e3)

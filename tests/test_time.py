@@ -128,13 +128,52 @@ def test_t2_time_that_restarts_is_an_announced_reset_and_loses_nothing():
 
 @pytest.mark.parametrize(
     ("stamps", "refused"),
-    [([1e9], {"gap": 1}), ([1e9, 1e9], {"gap": 2}), ([90], {"gap": 1}), ([0, 0.1], {"late": 2})],
+    [
+        ([1e9], {"gap": 1}),
+        ([1e9, 1e9 + 1], {"gap": 2}),
+        ([90], {"gap": 1}),
+        ([0, 0.1], {"late": 2}),
+    ],
 )
 def test_t2_wild_stamps_are_refused_while_the_stream_goes_on(stamps, refused):
     desk = Desk(particles=64)
     estimates = run(desk, [*range(30), *stamps, 30, 31])
     assert [(each["t"], each["resets"]) for each in estimates] == [(t, 0) for t in range(32)]
     assert desk.tally.refused == refused
+
+
+@pytest.mark.parametrize("odd", [[25.0], [1e9] * 3, [17 + k / 100 for k in range(150)]])
+def test_t2_neither_a_stamp_a_little_ahead_nor_copies_nor_a_redelivery_resets(odd):
+    desk, stamps = Desk(particles=64), [k / 10 for k in range(300)]
+    estimates = run(desk, stamps[:201] + odd + stamps[201:])
+    assert [(each["t"], each["resets"]) for each in estimates] == [(t, 0) for t in stamps]
+
+
+def test_a_reset_outlasts_the_restart_of_time_that_follows_it():
+    desk = Desk()
+    run(desk, range(20))
+    desk.command(action="reset", state={"x": 3}, std={"x": 1})
+    assert_exact(run(desk, range(3))[0], 1.5, 0.5)
+
+
+@pytest.mark.parametrize("numbered", [True, False])
+@pytest.mark.parametrize(("topic", "field"), [("drive", "speed"), ("wheel", "distance")])
+def test_an_input_that_drops_out_leaves_an_honest_error_bar(topic, field, numbered):
+    """The cart's speed swings by 30, and its input is missing for 4 s while `b` says nothing."""
+    scores = []
+    for phase in np.linspace(0, 6, 6):
+        desk, stamps = Desk(particles=500), np.arange(-300, 100) / 20
+        for seq, t in enumerate(stamps.tolist()):
+            speed = 30 * np.cos(t / 3 + phase + 1 / 120 * (1 if topic == "drive" else -1))
+            fields = {field: speed if topic == "drive" else speed / 20 * bool(seq)}
+            if not 0 < t < 4:
+                desk.give(f"input/{topic}", t=t, **fields, **{"seq": seq} if numbered else {})
+            if seq % 10 == 0:
+                (estimate,) = desk.give("meas/b", t=t, y=0.0, y_std=1e6)
+                assert estimate["health"] == (t == 3.5)
+        truth = 90 * (np.sin(estimate["t"] / 3 + phase) - np.sin(-5 + phase))
+        scores.append((estimate["state"]["x"] - truth) / estimate["std"]["x"])
+    assert 0.3 < np.sqrt(np.mean(np.square(scores))) < 1.3
 
 
 def test_a_slow_links_backlog_is_late_and_no_restart():

@@ -116,6 +116,7 @@ def build_filtering(
         expire=fleet.expire,
         passing=passing,
         ready_made=ready_made,
+        sporadic={name for name, each in model.inputs.items() if each.sporadic},
     )
     return Filtering(partial(build_filter, rig, model), settings, outlet, tally or Tally("filter"))
 

@@ -110,7 +110,7 @@ def _census(results: Results) -> Text:
 def counts(status: Fields) -> str:
     refused = {f"refused ({reason})": count for reason, count in status.get("refused", {}).items()}
     counted = status.get("counters", {}) | refused | {"restarts": status.get("restarts")}
-    parts = [f"{n} {k}" for k, n in counted.items() if n]
+    parts = [f"{n} {k}" for k, n in counted.items() if n and k not in ("received", "refused")]
     return printable(", ".join(parts + ["stale"] * bool(status.get("stale"))))
 
 

@@ -14,8 +14,8 @@ class Acknowledgements:
     def __init__(self) -> None:
         self.latest = deque[Fields](maxlen=_KEPT)
 
-    def carry_out(self, fields: Fields, obey: Callable[[], object]) -> None:
-        """`obey` may raise `Refused`, which is acknowledged and raised again.
+    def carry_out(self, fields: Fields, obey: Callable[[], object]) -> bool:
+        """Returns whether it was new. A `Refused` from `obey` is acknowledged and raised again.
 
         A command whose `id` is among the latest has been carried out, and is sent again only
         because its acknowledgement was missed.
@@ -25,13 +25,14 @@ class Acknowledgements:
         action = printable(fields.get("action"))[:80]
         done = [(each["id"], each["action"]) for each in self.latest]
         if identity is not None and (identity, action) in done:
-            return
+            return False
         self.latest.append(answer := {"id": identity, "action": action, "ok": True})
         try:
             obey()
         except Refused as error:
             answer |= {"ok": False, "error": printable(error)[:500]}
             raise
+        return True
 
 
 def action_of(fields: Fields, known: tuple[str, ...]) -> str:

@@ -17,6 +17,7 @@ from rtpf_nodes.wire import Fields
 
 _CHORES = 0.05  # s between rounds of them
 _DRAINING = 0.02  # s for which a flood may keep the node from working
+_LAPSE = 3.0  # s without the status of a lossless source, after which it has gone
 _STALE = 1.0  # s; silence is stale after this, and after three of the longest recent gaps
 
 
@@ -43,7 +44,8 @@ class Consumer(Node):
         self.subscriber, self._sources = feed.subscriber, feed.endpoints
         self.subscriber.tally = tally
         self._unfinished, self._ending = set(feed.follows), False
-        self.lossless: set[str] = {name} if max_age == math.inf else set()
+        self.lossless = {name: math.inf} if max_age == math.inf else {}
+        """Those for whose sake nothing is shed, and when that lapses."""
         self.inbox, self._acknowledgements = Inbox(max_age, self.thin), Acknowledgements()
         self.heard, self._gap = time.perf_counter(), 0.0
         self.due = math.inf
@@ -94,10 +96,11 @@ class Consumer(Node):
         if node in self._unfinished and status.get("state") == "finished":
             self._unfinished.remove(node)
             self._ending = not self._unfinished
-        if status.get("lossless") is True and len(self.lossless) < 100:
-            self.lossless.add(node)
+        going = status.get("lossless") is True and status.get("state") != "finished"
+        if going and (node in self.lossless or len(self.lossless) < 100):
+            self.lossless[node] = max(self.lossless.get(node, 0.0), time.perf_counter() + _LAPSE)
         elif node != self.name:
-            self.lossless.discard(node)
+            self.lossless.pop(node, None)
 
     def stale(self, now: float) -> bool:
         return now - self.heard > max(_STALE, 3 * self._gap)
@@ -147,7 +150,9 @@ class Consumer(Node):
             self.finish()
             self._ending, self.state = False, "finished"
             self.report()
-        left = self.due - time.perf_counter()
+        left = self.due - (now := time.perf_counter())
+        if self.lossless:  # only here, since a backlog delays a source's status too
+            self.lossless = {node: until for node, until in self.lossless.items() if until > now}
         if left > 2 * PATIENCE and (frames := subscriber.expect()):
             return frames
         return await subscriber.within(min(self.due - time.perf_counter(), _CHORES))
@@ -203,11 +208,8 @@ class Consumer(Node):
             self.refuse(error, topic, fields)
 
     def _command(self, topic: str, fields: Fields) -> None:
-        def obey() -> None:
-            self.obey(topic, fields)
-            self.tally.counts["commands"] += 1
-
         try:
-            self._acknowledgements.carry_out(fields, obey)
+            new = self._acknowledgements.carry_out(fields, lambda: self.obey(topic, fields))
+            self.tally.counts["commands"] += new
         finally:
             self.report()

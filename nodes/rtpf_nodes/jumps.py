@@ -11,10 +11,12 @@ from rtpf_nodes.wire import Fields
 
 Item = TypeVar("Item")
 
-_REACH, _GAPS = 10.0, 10  # a step forward is ordinary up to so many seconds, or recent gaps
+_REACH, _GAPS = 1.0, 10  # a step forward is ordinary up to so many seconds, or recent gaps
+_STUMBLE = 10.0  # s; time that goes back by less, and not to where it began, will soon catch up
 _LONE_REACH, _LONE_GAPS = 600.0, 1000  # likewise, for one that nothing follows
 _WITNESSES = 3
 _MIDWAY_WITNESSES = 10  # for time that goes back, but not to where it began
+_MOST_HELD = 200
 _STRAGGLERS = 100  # in a row, after which it is we who are ahead
 
 
@@ -56,7 +58,7 @@ class Jumps(Generic[Item]):
 
     def rule(self, topic: str, t: float, item: Item) -> Ruling[Item]:
         """If `item` is in neither list, it is held."""
-        step, reach = t - self.latest, max(_REACH, _GAPS * self.gap)
+        step, reach = t - self.latest, max(_REACH, self._window, _GAPS * self.gap)
         if not (step < -self._window or step > reach):
             return Ruling(self._drop() if step > 0 else [], [item])
         if self._follows_held(t, reach):
@@ -66,9 +68,8 @@ class Jumps(Generic[Item]):
         else:
             refused = self._drop()
         self.held.append((t, item))
-        start = self.held[0][0]
-        midway = self._first + 0.1 * (self.latest - self._first) < start < self.latest
-        if len(self.held) < (_MIDWAY_WITNESSES if midway else _WITNESSES):
+        needed = _MIDWAY_WITNESSES if self._midway(self.held[0][0]) else _WITNESSES
+        if len({stamp for stamp, _ in self.held}) < needed and len(self.held) < _MOST_HELD:
             return Ruling(refused, [])
         if step < 0:
             self._restart()
@@ -81,16 +82,23 @@ class Jumps(Generic[Item]):
             return Ruling([], self._release())
         return Ruling(self._drop() if final or step < 0 else [], [])
 
+    def _midway(self, t: float) -> bool:
+        return self._first + 0.1 * (self.latest - self._first) < t < self.latest
+
     def _follows_held(self, t: float, reach: float) -> bool:
         if not self.held:
             return False
         start, last = self.held[0][0], self.held[-1][0]
         if start > self.latest:  # the stream may just have become sparse
             reach = max(reach, _GAPS * (start - self.latest))
-        return (t > self.latest) == (start > self.latest) and -self._window <= t - last <= reach
+        return (t > self.latest) == (start > self.latest) and -self._window <= t - last <= max(
+            reach, _STUMBLE
+        )
 
     def _straggles(self, topic: str, t: float, reach: float) -> bool:
-        """A slow link's messages are old, but still in their own order."""
+        """Whether it is just late: a little, or like a slow link's, which keep their own order."""
+        if self.latest - t <= max(reach, _STUMBLE) and self._midway(t):
+            return True
         self._stragglers += self.latest - t > reach
         in_order = t >= self._newest.get(topic, self._first) - self._window
         return in_order and self._stragglers < _STRAGGLERS

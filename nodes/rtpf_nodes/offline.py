@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterable
 from rtpf import Refused
 from rtpf_nodes import topics
 from rtpf_nodes.calibrator.fleet import Calibrators
+from rtpf_nodes.commands import Acknowledgements
 from rtpf_nodes.filter.filtering import Filtering
 from rtpf_nodes.filter.steps import Pace, complete
 from rtpf_nodes.filter.track import Track
 from rtpf_nodes.logs import Line
 from rtpf_nodes.results import KINDS, Results
+from rtpf_nodes.tally import Tally
 from rtpf_nodes.wire import Fields
 
 Record = Callable[[str, Fields], object]
@@ -59,6 +61,7 @@ class Offline:
     ) -> None:
         self._filtering, self._calibrators, self._collector = filtering, calibrators, collector
         self._place, self._now, self._looked = "", 0.0, 0.0
+        self._commands = Acknowledgements()
 
     def run(self, lines: Iterable[Line], source: str) -> None:
         calibrators, filtering = self._calibrators, self._filtering
@@ -80,8 +83,7 @@ class Offline:
         filtering.answers.place, (vehicle, kind, name, _) = self._place, topics.parse(topic)
         try:
             if kind == "command" and name != "calibrator":
-                filtering.obey(topic, fields)
-                filtering.tally.counts["commands"] += 1
+                self._command(filtering.obey, filtering.tally, topic, fields)
             elif filtering.admits(topic, fields):
                 tracks, pace = filtering.fleet.tracks, Pace(filtering.settings.deadline)
                 before = tracks[vehicle].jumps.latest if vehicle in tracks else math.nan
@@ -94,6 +96,7 @@ class Offline:
 
     def _age(self, filtering: Filtering, track: Track, step: float) -> None:
         """Vehicles may have clocks of their own, so the time for expiry is a sum of steps."""
+        step = min(step, filtering.settings.expire / 10)  # one vehicle's gap is not the others'
         if track.heard + step > self._now:
             self._now = track.heard + step
         track.heard = self._now
@@ -104,23 +107,30 @@ class Offline:
     def _calibrate(self, topic: str, fields: Fields) -> None:
         self._calibrate_by_innovations()
         if topics.parse(topic)[1:3] == ("command", "calibrator"):
-            self._calibrators.tally.counts["commands"] += self._attempt(
-                self._calibrators.obey, topic, fields
-            )
+            self._attempt(self._command_calibrators, topic, fields)
         elif self._calibrators.wants(topic):
             self._attempt(self._calibrators.take, topic, fields)
+
+    def _command_calibrators(self, topic: str, fields: Fields) -> list[str]:
+        changed: list[str] = []
+        obey = self._calibrators.obey
+        self._command(
+            lambda *given: changed.extend(obey(*given)), self._calibrators.tally, topic, fields
+        )
+        return changed
+
+    def _command(self, obey: Record, tally: Tally, topic: str, fields: Fields) -> None:
+        tally.counts["commands"] += self._commands.carry_out(fields, lambda: obey(topic, fields))
 
     def _calibrate_by_innovations(self) -> None:
         while self._collector.innovations:
             self._attempt(self._calibrators.take, *self._collector.innovations.popleft())
 
-    def _attempt(self, act: Callable[[str, Fields], list[str]], topic: str, fields: Fields) -> bool:
+    def _attempt(self, act: Callable[[str, Fields], list[str]], topic: str, fields: Fields) -> None:
         try:
             self._pass_on(act(topic, fields))
         except Refused as error:
             self._calibrators.tally.refuse(error, self._place)
-            return False
-        return True
 
     def _pass_on(self, changed: Iterable[str]) -> None:
         for topic in changed:

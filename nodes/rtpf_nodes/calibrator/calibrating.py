@@ -8,7 +8,8 @@ from rtpf.innovation import Innovation
 from rtpf_nodes import messages
 from rtpf_nodes.calibrator.fits import Fits
 from rtpf_nodes.calibrator.job import Plan, Timing
-from rtpf_nodes.calibrator.ordering import Entry, Ordering, Recent
+from rtpf_nodes.calibrator.ordering import Entry, Ordering
+from rtpf_nodes.recent import Recent
 from rtpf_nodes.tally import Tally
 from rtpf_nodes.wire import Fields
 

@@ -2,14 +2,14 @@
 
 import heapq
 import math
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from rtpf.errors import Refused
 from rtpf.fields import required
 from rtpf_nodes.calibrator.pairing import MOST_WAITING
 from rtpf_nodes.jumps import Jumps, Ruling
+from rtpf_nodes.recent import Recent
 from rtpf_nodes.wire import Fields
 
 
@@ -22,23 +22,6 @@ class Entry(NamedTuple):
     fields: Fields
     seq: int | None
     broken: bool
-
-
-class Recent:
-    """The keys that were added within `span` seconds of the latest one."""
-
-    def __init__(self, span: float) -> None:
-        self._span, self.times = span, OrderedDict[Hashable, float]()
-
-    def add(self, key: Hashable, t: float) -> bool:
-        """Returns whether it is new."""
-        times = self.times
-        if key in times:
-            return False
-        times[key] = t
-        while len(times) > MOST_WAITING or next(iter(times.values())) < t - self._span:
-            times.popitem(last=False)
-        return True
 
 
 class _Stream:

@@ -73,7 +73,7 @@ class Answers:
         counts["inputs" if kind == "input" else rejected or "fused"] += 1
         counts["overran"] += message["overran"]
         self.t, track.health = estimate.t, message["health"]
-        if kind == "meas":
+        if kind == "meas" or name not in self._settings.sporadic:
             track.hear(name, entry.t)
         if rejected == "empty" and counts["empty"] == 1:
             self.tally.warn(f"{entry.topic} at t = {entry.t} has none of the sensor's channels")

@@ -61,14 +61,14 @@ class Checkpoint:
         self._cost += self._filtering.clock() - began
         return True
 
-    def close(self) -> None:
-        """Save for the last time. Raises `UsageError`."""
+    def save(self) -> None:
+        """At once, and wait for it. Raises `UsageError`."""
         self._gathering = self._gather()
         while self.advance():
             pass
-        self._writer.shutdown()
-        if self._writing:
-            self._writing.result()
+        writing, self._writing = self._writing, None
+        assert writing
+        writing.result()
 
     def _gather(self) -> Iterator[bool]:
         fleet, tracks = self._filtering.fleet, Fields()

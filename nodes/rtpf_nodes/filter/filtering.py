@@ -14,6 +14,7 @@ from rtpf_nodes import messages, topics
 from rtpf_nodes.commands import action_of
 from rtpf_nodes.filter.answers import Answers, Outlet
 from rtpf_nodes.filter.calibrations import usable
+from rtpf_nodes.filter.door import Door
 from rtpf_nodes.filter.fleet import Fleet
 from rtpf_nodes.filter.history import Entry
 from rtpf_nodes.filter.journal import Journal
@@ -41,39 +42,14 @@ class Filtering:
         self.fleet, self.answers = Fleet(self.pf, settings), Answers(outlet, tally, settings, clock)
         self.mender = Mender(build, clock, self.fleet, self.answers)
         self.journal: Journal | None = None
-        model = self.pf.model
-        self._known = {
-            f"meas/{name}": {*each.fields, "t", "seq"} for name, each in model.sensors.items()
-        }
-        self._known |= {
-            f"input/{n}": {*each.channels, "t", "seq"} for n, each in model.inputs.items()
-        }
-        self.tracking = Tracking(self.fleet, self.mender, self.answers, self._known)
-        self._prefixes = tuple(topics.prefixes(settings.vehicles))
+        self._door = Door(self.fleet, self.answers, settings)
+        self.tracking = Tracking(self.fleet, self.mender, self.answers, self._door)
+        self.admits = self._door.admits
 
     def warm_up(self) -> None:
         self.pf.warm_up()
         if self.settings.reach:
             self.mender.pf.warm_up()
-
-    def admits(self, topic: str, fields: Fields) -> bool:
-        """Whether to `take` a message that has just arrived. Raises `Refused`."""
-        vehicle, kind, name, local = topics.parse(topic)
-        if self.settings.vehicles and not (vehicle and topic.startswith(self._prefixes)):
-            return False
-        if kind not in topics.FEEDS:
-            if not kind and local not in self.settings.passing:
-                raise Refused("unknown_topic", f"{topic!r} is not meas/<sensor> or input/<name>")
-            return kind == "calibration"
-        self.tally.counts["received"] += 1
-        self.tally.follow(topic, fields.get("seq"), fields.get("t"))
-        if local in self._known:
-            return True
-        if local not in self.settings.passing:
-            (self.pf.model.sensor if kind == "meas" else self.pf.model.input)(name)
-        self.tally.counts["passed"] += 1
-        self.answers.decline(topic, fields, "passed", "it is for the calibrator alone")
-        return False
 
     def take(self, topic: str, fields: Fields, arrived: float, pace: Pace) -> Work:
         """A message that it `admits`. Any fault in it is counted."""
@@ -88,8 +64,9 @@ class Filtering:
                     t = required(fields, "t")
                 t -= self.settings.delays.get(name, 0.0)
                 track = self.fleet.track(vehicle)
-                known = self._known[local]
-                entry = Entry(topic, _trimmed(fields, known), t, name in track.off, arrived)
+                entry = Entry(
+                    topic, self._door.trimmed(local, fields), t, name in track.off, arrived
+                )
                 if track.jumps.ordinary(t):
                     yield from self.tracking.enter(track, entry, pace)
                 else:
@@ -153,7 +130,7 @@ class Filtering:
     def expire_silent(self, now: float) -> None:
         """`now` is on the clock of the tracks' `heard`."""
         for track in list(self.fleet.tracks.values()):
-            if math.isnan(track.heard):
+            if math.isnan(track.heard) or track.prior:  # an operator has said that it will come
                 track.heard = now
             elif track.vehicle and now - track.heard > self.settings.expire:
                 self.expire(track.vehicle)
@@ -224,11 +201,3 @@ class Filtering:
         tracks = {*self.mender.waiting, self.mender.track}
         late = sum(len(t.history.late) + len(t.history.unanswered) for t in tracks if t)
         return late + sum(len(track.jumps.held) for track in self.tracking.holding)
-
-
-def _trimmed(fields: Fields, known: set[str]) -> Fields:
-    """A history must not hold on to large fields that nothing reads. A misspelt one is refused."""
-    if known.issuperset(fields):
-        return fields
-    lower = {name.lower() for name in known}
-    return {key: value for key, value in fields.items() if str(key).strip().lower() in lower}

@@ -24,11 +24,14 @@ class Fleet:
         """It is made on first sight. Raises `Refused`."""
         if track := self.tracks.get(vehicle):
             return track
-        if len(self) >= (most := self._settings.most):
-            raise Refused("too_many_vehicles", f"there are {most} already, which is fleet.most")
+        self.check_room(vehicle)
         track = Track(vehicle, self._blank, self._settings.reach, self.tracks[""].off)
         self.tracks[vehicle] = track
         return track
+
+    def check_room(self, vehicle: str) -> None:
+        if vehicle not in self.tracks and len(self) >= (most := self._settings.most):
+            raise Refused("too_many_vehicles", f"there are {most} already, which is fleet.most")
 
     def look(self, track: Track) -> ParticleFilter:
         """The filter at the track's state, not to be changed."""

@@ -10,7 +10,6 @@ from rtpf.snapshot import Snapshot
 from rtpf_nodes.wire import Fields
 
 MOST_ENTRIES = 20_000
-_TWINS = 64  # messages with the same stamp among which a duplicate is looked for
 _SPARSE, _DENSE = 2, 16  # anchors in a window; more while late messages come
 _MEMORY = 10  # windows for which a late message is remembered
 _time = attrgetter("t")
@@ -48,22 +47,14 @@ class History:
         self.anchored, self.since, self.last_late = floor, 0, -math.inf
 
     def check(self, entry: Entry) -> None:
-        """Of an entry that is not the newest. Raises `Refused`."""
-        t, entries = entry.t, self.entries
-        if t < self.floor or len(self.late) + len(self.unanswered) >= MOST_ENTRIES:
-            raise Refused("late", f"t = {t} is before what can still be changed")
-        stop = bisect.bisect(entries, t, key=_time)
-        start = bisect.bisect_left(entries, t, max(stop - _TWINS, 0), stop, key=_time)
-        start_late = bisect.bisect_left(self.late, t, key=_time)
-        for other in entries[start:stop] + self.late[start_late : start_late + _TWINS]:
-            if other.topic == entry.topic and other.fields == entry.fields:
-                raise Refused("duplicate", f"the message at t = {t} has come before")
+        """Of a late entry. Raises `Refused`."""
+        if entry.t < self.floor or len(self.late) + len(self.unanswered) >= MOST_ENTRIES:
+            raise Refused("late", f"t = {entry.t} is before what can still be changed")
 
     def append(self, entry: Entry) -> bool:
         """Returns whether to call `moor` now."""
         if not self.window:
-            if entry.t > self.latest or len(self.entries) > _TWINS:
-                self.entries.clear()
+            self.entries.clear()
             self.floor = entry.t
         entry.anchor, self.anchor, self.latest = self.anchor, None, entry.t
         self.entries.append(entry)

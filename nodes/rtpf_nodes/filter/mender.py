@@ -36,7 +36,6 @@ class Mender:
         self.track: Track | None = None
         """Whose pass is under way."""
         self._verdicts: dict[Entry, Fields | None] = {}
-        self._numbers: dict[str, int] = {}
         self._estimate: Estimate | None = None
 
     @property
@@ -67,7 +66,7 @@ class Mender:
         self.pf.restore(track.history.rewind())
         self._calibrate(track)
         self._verdicts = dict.fromkeys(track.history.unanswered)
-        self._numbers, self._estimate = {}, None
+        self._estimate = None
 
     def step(self, pace: Pace) -> Work:
         """Run the pass's next entry. It must be dropped if the pass is abandoned meanwhile."""
@@ -75,7 +74,7 @@ class Mender:
         assert track
         history = track.history
         entry = history.entries[place := history.cursor or 0]
-        work = fuse(pf, entry, pace, self._numbers, _PIECE)
+        work = fuse(pf, entry, pace, _PIECE)
         try:
             while True:
                 next(work)

@@ -57,11 +57,15 @@ def _channels(source: Input, message: Waiting) -> list[str]:
 
 
 def _merged(source: Input, channels: list[str], run: list[Waiting]) -> list[Waiting]:
-    """Increments are summed. Held values become their mean over time, and then the last."""
+    """Increments are summed. Held values become their mean over time, and then the last.
+
+    `merged` tells the filter that those before were not lost.
+    """
     run = sorted(run, key=_stamp)
-    twins = itertools.pairwise(run)
-    run = run[:1] + [second for first, second in twins if second.fields != first.fields]
     first, last = run[0], run[-1]
+    if len(run) == 1:
+        return run
+    last = last._replace(fields=last.fields | {"merged": len(run) - 1})
     if source.increments:
         sums = {name: sum(each.fields[name] for each in run) for name in channels}
         return [last._replace(fields=last.fields | sums)]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from rtpf import ModelError, Refused
 from rtpf_nodes import topics
 from rtpf_nodes.consumer import Consumer, Feed
+from rtpf_nodes.errors import UsageError
 from rtpf_nodes.filter.checkpoint import Checkpoint
 from rtpf_nodes.filter.filtering import Filtering
 from rtpf_nodes.filter.merging import thin
@@ -22,8 +23,9 @@ _PUBLISHING = 8e-6  # s of a deadline that are kept back for turning an estimate
 # A deadline shrinks to no less than this share and so many seconds: a cloud of a few dozen
 # particles loses the track, which shedding a reading does not.
 _LEAST_SHARE, _LEAST_SECONDS = 0.25, 0.0005
-_MENDING_WAIT = 0.25  # s that late readings wait for idle time
+_MENDING_WAIT = 0.1  # s that late readings wait for idle time
 _CATCHING_UP = 3  # steps of mending for each message, after that
+_MENDING_TURN = 0.01  # s of it for each message, under overload
 _WITNESS_WAIT = 1.0  # s
 
 
@@ -66,8 +68,11 @@ class FilterNode(Consumer):
 
     def obey(self, topic: str, fields: Fields) -> None:
         self.filtering.obey(topic, fields)
-        if self._checkpoint:
-            self._checkpoint.unsaved = True
+        if self._checkpoint:  # what is acknowledged must outlast a crash
+            try:
+                self._checkpoint.save()
+            except UsageError as error:
+                self.tally.refuse(Refused("not_saved", str(error)), "the checkpoint")
 
     async def take(self, topic: str, fields: Fields, arrived: float) -> None:
         filtering, vehicles = self.filtering, len(self.filtering.fleet)
@@ -103,8 +108,12 @@ class FilterNode(Consumer):
     async def _keep_up(self, now: float) -> None:
         """A node that is never idle must mend all the same, and a lossless one does so first."""
         self._mended = min(self._mended, now)
-        steps = math.inf if self.lossless else _CATCHING_UP * (now > self._mended + _MENDING_WAIT)
-        while steps and self.filtering.unmended:
+        if not (self.lossless or now > self._mended + _MENDING_WAIT):
+            return
+        # Under overload a turn costs only readings that would be shed, and shortens the history.
+        steps = math.inf if self.lossless else _CATCHING_UP
+        until = now + _MENDING_TURN * (now < self.inbox.overloaded_until)
+        while self.filtering.unmended and (steps > 0 or time.perf_counter() < until):
             steps -= not self._mend()
             await self.turns.take()
 
@@ -174,7 +183,7 @@ class FilterNode(Consumer):
             if self.filtering.journal:
                 self.filtering.journal.flush()
             if self._checkpoint:
-                self._checkpoint.close()
+                self._checkpoint.save()
             raise
 
     def summary(self) -> Fields:

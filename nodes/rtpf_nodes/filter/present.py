@@ -67,7 +67,7 @@ class Present:
             if filtering.fleet.tracks.get(track.vehicle) is not track:
                 del self._clocks[track]
             elif math.isfinite(track.history.latest):
-                track.health = max(track.health, clock.paused(now))
+                track.health = max(track.health, int(clock.paused(now)))
                 self._publish(track, max(clock.read(now), track.history.latest))
         self._due += self._period
         if self._due <= now:

@@ -22,6 +22,7 @@ class Settings:
     expire: float
     passing: Collection[str]
     ready_made: Collection[str]
+    sporadic: Collection[str] = ()
 
     @property
     def reach(self) -> float:

@@ -35,17 +35,10 @@ class Step(NamedTuple):
     update: Update | None
 
 
-def fuse(
-    pf: ParticleFilter, entry: Entry, pace: Pace, numbers: dict[str, int], *piece: int
-) -> Generator[None, None, Step]:
-    """`numbers` has the last `seq` of each input. Raises `Refused` or `ModelError`."""
+def fuse(pf: ParticleFilter, entry: Entry, pace: Pace, *piece: int) -> Generator[None, None, Step]:
+    """Raises `Refused` or `ModelError`."""
     _, kind, name, _ = topics.parse(entry.topic)
     if kind == "input":
-        seq = entry.fields.get("seq")
-        if type(seq) is int and pf.model.inputs[name].increments:
-            if seq > numbers.get(name, seq) + 1:
-                pf.suspect()
-            numbers[name] = seq
         return Step(pf.input(name, entry.fields, t=entry.t), None)
     if entry.off:
         return Step(pf.predict(entry.t), None)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 from rtpf import Estimate, ParticleFilter
 from rtpf.snapshot import Snapshot
@@ -16,8 +17,9 @@ _SILENCE, _GAPS = 2.0, 5  # a sensor is silent after so many seconds, and of its
 class Track:
     """`saved` is its filter's state, or None while that is in the fleet's filter alone.
 
-    `sensors` is as estimates carry it, `calibrations` has the messages in force, and `numbers` the
-    last `seq` of each input. `heard` is on the clock by which vehicles expire.
+    `sensors` is as estimates carry it, and `calibrations` has the messages in force. `prior` is the
+    `state` and `std` of a reset that no message has followed. `heard` is on the clock by which
+    vehicles expire.
     """
 
     def __init__(self, vehicle: str, start: Snapshot, window: float, off: Iterable[str]) -> None:
@@ -27,10 +29,10 @@ class Track:
         self.off, self.heard = set(off), math.nan
         self.sensors: dict[str, Fields] = {}
         self.calibrations: dict[str, Fields] = {}
-        self.numbers: dict[str, int] = {}
+        self.prior: list[Any] = []
         self.resets = self.filter_resets = self.health = 0
         self.rhythms: dict[str, tuple[float, float]] = {}
-        """By sensor, when it was last heard and its longest recent gap."""
+        """By sensor or input, when it was last heard and its longest recent gap."""
 
     def count_resets(self, estimate: Estimate) -> None:
         """The filter's own count may fall, when a late reading shows that there was no need."""
@@ -43,7 +45,7 @@ class Track:
             self.rhythms[sensor] = t, max(0.98 * gap, t - last)
 
     def silent(self, t: float, speaker: str) -> list[str]:
-        """The sensors that have dropped out."""
+        """The sensors and inputs that have dropped out."""
         return [
             name
             for name, (last, gap) in self.rhythms.items()
@@ -64,13 +66,13 @@ class Track:
             "sensors": dict(self.sensors),
             "calibrations": dict(self.calibrations),
             "rhythms": dict(self.rhythms),
+            "prior": self.prior,
             "resets": [self.resets, self.filter_resets],
         }
         if whole:
             anchor = self.history.keep_one_anchor()
             state["history"], state["anchor"] = self.history.state(), anchor and pf.state(anchor)
             state["held"] = [[e.topic, e.fields, e.t, e.off] for _, e in self.jumps.held]
-            state["numbers"] = dict(self.numbers)
         return state
 
     @classmethod
@@ -81,10 +83,10 @@ class Track:
         track.sensors, track.calibrations = dict(state["sensors"]), dict(state["calibrations"])
         track.rhythms = {name: (t, gap) for name, (t, gap) in state["rhythms"].items()}
         track.resets, track.filter_resets = map(int, state["resets"])
+        track.prior = list(state["prior"])
         anchor = pf.load(state["anchor"]) if state.get("anchor") else saved
         track.history = History(window, anchor, float(state["latest"]))
         if "history" in state:
             track.history.restore(state["history"])
             track.jumps.held = [(each[2], Entry(*each)) for each in state["held"]]
-            track.numbers = dict(state["numbers"])
         return track

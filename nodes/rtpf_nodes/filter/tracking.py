@@ -1,12 +1,12 @@
 """What happens to a track: punctual and late entries, resets, and its end."""
 
 import math
-from collections.abc import Collection
 from typing import Any
 
 from rtpf import ModelError, Refused
 from rtpf_nodes import topics
 from rtpf_nodes.filter.answers import Answers
+from rtpf_nodes.filter.door import Door
 from rtpf_nodes.filter.fleet import Fleet
 from rtpf_nodes.filter.history import Entry, History
 from rtpf_nodes.filter.mender import Mender
@@ -16,12 +16,10 @@ from rtpf_nodes.jumps import Ruling
 
 
 class Tracking:
-    """`feeds` are the model's topics. `holding` has the tracks that await witnesses."""
+    """`holding` has the tracks that await witnesses."""
 
-    def __init__(
-        self, fleet: Fleet, mender: Mender, answers: Answers, feeds: Collection[str]
-    ) -> None:
-        self._fleet, self._mender, self._answers, self._feeds = fleet, mender, answers, feeds
+    def __init__(self, fleet: Fleet, mender: Mender, answers: Answers, door: Door) -> None:
+        self._fleet, self._mender, self._answers, self._door = fleet, mender, answers, door
         self._tally = answers.tally
         self.holding: dict[Track, None] = {}
 
@@ -40,13 +38,12 @@ class Tracking:
     def enter(self, track: Track, entry: Entry, pace: Pace) -> Work:
         history, answers = track.history, self._answers
         try:
-            if entry.t <= history.latest:
+            if entry.t < history.latest:
                 history.check(entry)
-                if entry.t < history.latest:
-                    self._mender.defer(track, entry)
-                    track.jumps.note(topics.parse(entry.topic).local, entry.t)
-                    return
-            step = yield from fuse(pf := self._fleet.change(track), entry, pace, track.numbers)
+                self._mender.defer(track, entry)
+                track.jumps.note(topics.parse(entry.topic).local, entry.t)
+                return
+            step = yield from fuse(pf := self._fleet.change(track), entry, pace)
         except (Refused, ModelError) as error:
             if isinstance(error, Refused) and error.reason == "gap":  # too long for the model
                 self._restart(track, error)
@@ -63,29 +60,28 @@ class Tracking:
         except (Refused, ModelError) as error:
             self._tally.refuse(error, f"after {entry.topic}")
         track.jumps.note(topics.parse(entry.topic).local, entry.t)
+        if track.prior:
+            track.prior = []
         if history.append(entry):
             history.moor(self._fleet.snapshot(track))
 
     def _restart(self, track: Track, cause: object) -> None:
-        if not self._tally.counts["restarts"]:
+        if not self._tally.counts["time_restarts"]:
             self._tally.warn(f"{track.vehicle or 'the filter'} starts again: {cause}")
-        self._tally.counts["restarts"] += 1
-        self._fleet.change(track).reset(time=True)
+        self._tally.counts["time_restarts"] += 1
+        self._fleet.change(track).reset(*track.prior, time=True)
         self._begin_history(track, -math.inf)
-        self._forget_numbers(track)
+        self._door.forget(track.vehicle)
         track.rhythms.clear()
 
     def _begin_history(self, track: Track, floor: float) -> None:
         self._mender.abandon(track, Refused("late", "it is from before a reset"))
         track.history = History(track.history.window, self._fleet.snapshot(track), floor)
 
-    def _forget_numbers(self, track: Track) -> None:
-        track.numbers.clear()
-        self._tally.forget(topics.of(track.vehicle, local) for local in self._feeds)
-
     def reset(self, track: Track, state: Any, std: Any) -> None:
         """Raises `Refused`."""
         self._fleet.change(track).reset(state, std)
+        track.prior = [state, std]
         self._begin_history(track, track.history.latest)
 
     def switch(self, track: Track, sensor: str, on: bool) -> None:
@@ -105,5 +101,5 @@ class Tracking:
         for _, entry in track.jumps.held:
             self._answers.refuse(gone, entry.topic, entry.fields)
         self.holding.pop(track, None)
-        self._forget_numbers(track)
+        self._door.forget(track.vehicle)
         del self._fleet.tracks[track.vehicle]
