@@ -87,6 +87,6 @@ def _filter_node(name: str, rig: Rig, publisher: Publisher, feed: Feed) -> Consu
 
 def _rig_sources(rig: Rig, kind: str) -> list[str]:
     other = rig.calibrator if kind == "filter" else rig.filter
-    tables = (rig.source and getattr(rig, rig.source), other)
+    tables = (rig.sender and getattr(rig, rig.sender), other)
     outside = rig.filter.subscribe if kind == "filter" else rig.outside
     return outside + [table.publish for table in tables if table and table.publish]

@@ -29,7 +29,7 @@ def launch(
     sheet, recording = _outputs(rig, output)
     check_files(rig, log, sheet)
     check_files(rig, log, recording)
-    finite = bool(duration or log or (rig.simulator and rig.simulator.duration))
+    finite = bool(duration or log or getattr(rig.source or rig.simulator, "duration", None))
 
     def say(line: str) -> None:
         console.print(Text(line), soft_wrap=True)

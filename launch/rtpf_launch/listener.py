@@ -47,7 +47,7 @@ class Listener:
         turns, bookmark = Turns(), self.bookmark
         while True:
             topic, fields = self._take(await subscriber.receive())
-            if topic.kind != "status":
+            if topic.kind not in ("status", "origin"):
                 bookmark.position += 1
                 bookmark.since_truth += 1
             elif type(position := fields.get("position")) is int:

@@ -21,7 +21,9 @@ Changes = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the rig.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON summary on standard output.")]
-Log = Annotated[Path, Argument(metavar="LOG", help="A log in JSON Lines, or a recording (.mcap).")]
+Log = Annotated[
+    Path, Argument(metavar="LOG", help="JSON Lines, a recording (.mcap), or a log for the map.")
+]
 Output = Annotated[Path | None, Option("--output", "-o", help="Write the estimates as CSV.")]
 Duration = Annotated[float | None, Option(help="Seconds to simulate, or to listen.")]
 Speed = Annotated[float | None, Option(min=0, help="Times real time; 0 is as fast as possible.")]
@@ -39,6 +41,9 @@ State = Annotated[
 ]
 Inject = Annotated[
     list[str] | None, Option(metavar="FAULT", help='Such as "outage radar from 10 to 20".')
+]
+Listen = Annotated[
+    str | None, Option(metavar="ADDRESS", help="udp://HOST:PORT or serial://DEVICE?baud=N.")
 ]
 Core = Annotated[int | None, Option(min=0, metavar="N", help="Pin the node to this core.")]
 Key = Annotated[Path | None, Option(metavar="FILE", help="This host's secret key, for CURVE.")]
@@ -87,6 +92,10 @@ def sets(key: str, changes: list[str]) -> bool:
 def path_change(key: str, path: Path | None) -> list[str]:
     """A path on the command line is relative to the working folder, not to the rig."""
     return [f"{key}={json.dumps(str(path.resolve()), ensure_ascii=False)}"] if path else []
+
+
+def listen_change(address: str | None) -> list[str]:
+    return [f"source.listen={json.dumps(address, ensure_ascii=False)}"] if address else []
 
 
 def inject_change(source: str, faults: list[str] | None) -> list[str]:

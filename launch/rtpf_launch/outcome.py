@@ -12,12 +12,15 @@ from rtpf_launch.rig import Rig
 from rtpf_nodes.errors import UsageError, printable
 from rtpf_nodes.logs import is_recording, read_log
 from rtpf_nodes.results import Results
+from rtpf_nodes.sources.formats import reader_of
 from rtpf_nodes.wire import Fields
 
 
 def check_files(rig: Rig, log: Path | None, output: Path | None) -> None:
     """Before the output is opened, so that a mistake costs no earlier result."""
-    if log:
+    if log and reader_of(log):
+        log.open("rb").close()
+    elif log:
         next(read_log(log))
     if output and rig.model is None and not is_recording(output):
         raise rig.error("model", f"it is missing, so there are no estimates to write to {output}")

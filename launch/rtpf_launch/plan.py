@@ -15,6 +15,7 @@ from rtpf_nodes import topics
 from rtpf_nodes.endpoints import checked, free_endpoints
 from rtpf_nodes.errors import UsageError
 from rtpf_nodes.node import SOURCES
+from rtpf_nodes.sources.formats import reader_of
 
 _TAKEN = (*SOURCES, "calibrator", "recorder", "supervisor", "start")
 
@@ -37,7 +38,7 @@ class Planned:
         """
         if life and self.kind == "recorder":
             return [*self.arguments, "--resume"]
-        if life and self.kind == "player":
+        if life and self.kind in ("player", "source"):
             return [*self.arguments, f"--skip={bookmark.position}"]
         if life and self.kind == "simulator":
             (file := folder / "truths.json").write_text(json.dumps(bookmark.truths))
@@ -49,11 +50,13 @@ def plan(
     rig: Rig, changes: Sequence[str], folder: Path, recording: Path | None
 ) -> dict[str, Planned]:
     """State files that the rig does not name are put in `folder`."""
-    if not (rig.source or rig.outside):
-        raise UsageError(f"{rig.path.name} has no [simulator], [player] or filter.subscribe")
-    if rig.model and not (rig.source or rig.filter.subscribe):
+    if not (rig.sender or rig.outside):
+        raise UsageError(
+            f"{rig.path.name} has no [simulator], [source], [player] or filter.subscribe"
+        )
+    if rig.model and not (rig.sender or rig.filter.subscribe):
         raise rig.error("filter.subscribe", "the filter has no source")
-    kinds = {rig.source: rig.source} if rig.source else {}
+    kinds = {rig.sender: rig.sender} if rig.sender else {}
     kinds |= dict.fromkeys(filter_names(rig), "filter")
     kinds |= {"calibrator": "calibrator"} if rig.calibrator.sensors else {}
     kinds |= {"recorder": "recorder"} if recording else {}
@@ -65,7 +68,7 @@ def plan(
     settings = [str(rig.path), *(f"--set={change}" for change in changes)]
     for node in nodes.values():
         if node.kind in SOURCES:
-            node.arguments += [*_source(rig, settings), "--wait-for=start"]
+            node.arguments += [*_source(rig, settings, folder), "--wait-for=start"]
             if getattr(rig, node.kind).lockstep:
                 if not rig.model:
                     raise rig.error(f"{node.kind}.lockstep", "there is no filter to wait for")
@@ -85,16 +88,20 @@ def plan(
     return nodes
 
 
-def _source(rig: Rig, settings: list[str]) -> list[str]:
+def _source(rig: Rig, settings: list[str], folder: Path) -> list[str]:
     if rig.player:
         arguments = ["play", str(rig.path.parent / rig.player.log), f"--speed={rig.player.speed}"]
         arguments += _without_rig(rig, rig.player.core)
         arguments += [f"--seed={rig.seed or 0}", *(f"--inject={f}" for f in rig.player.inject)]
+        if reader_of(Path(rig.player.log)):
+            arguments += ["--rig", *settings]
         return arguments + [f"--refitted={sensor}" for sensor in rig.calibrator.sensors]
-    assert rig.simulator is not None
+    table = rig.source or rig.simulator
+    assert table is not None
+    command = ["source", f"--memory={folder / 'source.json'}"] if rig.source else ["simulate"]
     # A restarted simulator must draw the same parameters.
-    unseeded = rig.simulator.seed is None and rig.seed is None
-    return ["simulate", *settings, *[f"--seed={secrets.randbits(63)}"] * unseeded]
+    unseeded = table.seed is None and rig.seed is None
+    return [*command, *settings, *[f"--seed={secrets.randbits(63)}"] * unseeded]
 
 
 def _without_rig(rig: Rig, core: int | None) -> list[str]:

@@ -100,6 +100,41 @@ class PlayerTable(_NodeTable):
     publish: str | None = None
 
 
+class SourceTable(_NodeTable):
+    """Any other key belongs to the format."""
+
+    model_config = ConfigDict(extra="allow")
+
+    format: str
+    listen: str | None = None
+    silence: Positive | None = None
+    duration: Positive | None = None
+    speed: Speed = 1.0
+    seed: int | None = None
+    lockstep: bool = False
+    inject: list[str] = []
+    publish: str | None = None
+
+
+class OriginTable(_Table):
+    latitude: Annotated[float, Field(ge=-90, le=90)]
+    longitude: Annotated[float, Field(ge=-180, le=360)]
+
+
+class MapTable(_Table):
+    topic: str
+    record: str | list[str] | None = None
+    vehicle: str | dict[str, str] | None = None
+    t: Any = None
+    when: dict[str, Any] = {}
+    every: Positive | None = None
+    max_age: Annotated[float, Field(ge=0, allow_inf_nan=True)] = 1.0
+    optional: bool = False
+    local: Annotated[list[str], Field(min_length=2, max_length=2)] | None = None
+    function: str | None = None
+    fields: dict[str, Any] = {}
+
+
 class FleetTable(_Table):
     vehicles: list[str] = []
     split: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
@@ -147,6 +182,9 @@ class Rig(_Table):
     fleet: FleetTable = FleetTable()
     simulator: SimulatorTable | None = None
     player: PlayerTable | None = None
+    source: SourceTable | None = None
+    origin: OriginTable | None = None
+    map: list[MapTable] = []
     recorder: RecorderTable = RecorderTable()
     supervisor: SupervisorTable = SupervisorTable()
     campaign: CampaignTable = CampaignTable()
@@ -165,9 +203,9 @@ class Rig(_Table):
         return self._changes
 
     @property
-    def source(self) -> str | None:
-        """The node that sends readings: a player takes the simulator's place."""
-        return "player" if self.player else "simulator" if self.simulator else None
+    def sender(self) -> str | None:
+        """The node that sends readings: the first of these that the rig has."""
+        return next((n for n in ("player", "source", "simulator") if getattr(self, n)), None)
 
     @property
     def outside(self) -> list[str]:
@@ -239,6 +277,8 @@ def _describe(error: Any) -> str:
     known = list(_keys(Rig))
     if error["loc"][:2] == ("calibrator", "sensors"):
         return f"{key} is not one of the keys {', '.join(SensorTable.model_fields)}"
+    if error["loc"][0] == "map":
+        return f"{key} is not one of the keys {', '.join(MapTable.model_fields)}"
     elsewhere = [each for each in known if each.split(".")[-1] == error["loc"][-1]]
     close = elsewhere or difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.7)
     return f"{key} is not a known key" + (f" (did you mean {close[0]}?)" if close else "")
@@ -249,5 +289,5 @@ def _keys(table: type[BaseModel]) -> Iterator[str]:
         yield name
         for kind in (field.annotation, *get_args(field.annotation)):
             tables = (*_Table.__subclasses__(), *_NodeTable.__subclasses__())
-            if kind in tables and kind is not SensorTable:
+            if kind in tables and kind not in (SensorTable, MapTable):
                 yield from (f"{name}.{key}" for key in _keys(kind))

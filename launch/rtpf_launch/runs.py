@@ -1,5 +1,6 @@
 """The `run` command."""
 
+import itertools
 import logging
 import sys
 from collections.abc import Callable, Iterator
@@ -7,15 +8,16 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 
 from rtpf import Model
-from rtpf_launch import assembly, replaying, sources
+from rtpf_launch import assembly, mapped, replaying, sources
 from rtpf_launch.outcome import check_files, check_used, report
 from rtpf_launch.rig import Rig
 from rtpf_nodes.errors import printable
 from rtpf_nodes.filter.filtering import Filtering
 from rtpf_nodes.filter.replay import Unrepeatable
-from rtpf_nodes.logs import Line, is_recording, read_log
+from rtpf_nodes.logs import Line, is_recording
 from rtpf_nodes.offline import Collector, Offline, Record
 from rtpf_nodes.results import Results, open_table
+from rtpf_nodes.tally import Tally
 from rtpf_nodes.wire import Fields
 from rtpf_sims.faults import Injector
 
@@ -42,8 +44,14 @@ def run(
                 note = printable(f"{log.name} is estimated anew, not replayed: {cause}")
                 logging.getLogger("run").warning("%s", note)
     if not summary:
+        tally = Tally("source")
+        lines = (line[:3] for line in mapped.read_any(rig, model, log, tally))
+        first = next(lines)  # so that a map that does not fit costs no earlier result
         with _output(model, output, keep=lambda: True) as (results, record):
-            summary = _estimate(rig, model, log, injector, deadline, results, record)
+            whole = itertools.chain([first], lines)
+            summary = _estimate(rig, model, log, whole, injector, deadline, results, record)
+        if tally.counts:
+            summary["nodes"]["source"] = tally.fields()
     report(results.summary() | summary, results, model, as_json)
 
 
@@ -68,6 +76,7 @@ def _estimate(
     rig: Rig,
     model: Model | None,
     log: Path,
+    lines: Iterator[Line],
     injector: Injector | None,
     deadline: float | None,
     results: Results,
@@ -76,7 +85,6 @@ def _estimate(
     calibrators = assembly.build_calibrating(rig, model)
     file = assembly.open_state(rig, calibrators)
     collector = Collector(results, record, calibrators.wants)
-    lines = read_log(log, calibrators.sensors)
     lines = sources.injected(lines, injector) if injector else lines
     filtering = assembly.build_filtering(rig, model, deadline, collector) if model else None
     if filtering:

@@ -5,16 +5,13 @@ import math
 import random
 import secrets
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from rtpf import Model, ModelError
 from rtpf_launch import assembly, sources
-from rtpf_launch.processes import pin
 from rtpf_launch.rig import Rig, SimulatorTable
 from rtpf_nodes import topics
 from rtpf_nodes.errors import UsageError
-from rtpf_nodes.logs import write_log
 from rtpf_nodes.source_node import Playing
 from rtpf_nodes.wire import Message
 from rtpf_sims.fleet import fleet_messages
@@ -43,23 +40,7 @@ def simulate(
     except ValueError as error:
         raise UsageError(f"cannot inject {error}") from None
     cues = in_order(_messages(rig, table, vehicles))
-    if output:
-        if not table.duration:
-            raise UsageError("a log needs an end: give --duration")
-        if output.suffix.lower() in (".py", ".toml", ".csv"):
-            raise UsageError(f"the output is a log, which does not belong in {output}")
-        cues, start = injector.apply(cues) if table.inject else cues, playing.start or 0.0
-        write_log(output, ((cue.topic, cue.fields) for cue in cues if cue.now >= start))
-    elif endpoint := publish or table.publish:
-        if table.lockstep and not playing.lockstep:
-            if not rig.filter.publish:
-                raise rig.error("simulator.lockstep", "give --lockstep EP, or filter.publish")
-            playing = replace(playing, lockstep=[rig.filter.publish])
-        playing = replace(playing, speed=table.speed)
-        pin(table.core)
-        sources.send(playing, cues, injector, endpoint, rig.load_access(), supervised)
-    else:
-        raise UsageError("give --publish or --output, or simulator.publish in the rig")
+    sources.deliver(rig, table, playing, cues, injector, publish, output, supervised)
 
 
 def _vehicles(rig: Rig, table: SimulatorTable, model: Model, seed: int) -> dict[str, Simulation]:

@@ -41,7 +41,8 @@ class Supervisor:
         self.lives = {name: Lives(name) for name in nodes}
         self._source = next((name for name in nodes if name in SOURCES), None)
         self._children: dict[str, Child] = {}
-        self._listener = Listener(results, self._hear, everything="player" in nodes)
+        everything = self._source in ("player", "source")
+        self._listener = Listener(results, self._hear, everything)
         self._began: float | None = None
         self._going, self._ended = False, asyncio.Event()
 

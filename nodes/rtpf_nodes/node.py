@@ -13,7 +13,7 @@ from rtpf_nodes.transport import Publisher, Subscriber
 HEARTBEAT = 0.5  # s
 TURN = 0.005  # s that a busy node works before it lets heartbeats and signals in
 _YOUNG = 1000  # new objects between collections, so that each is short
-SOURCES = ("simulator", "player")
+SOURCES = ("simulator", "player", "source")
 
 
 def acknowledge(subscriber: Subscriber, name: str, sender: str, status: wire.Fields) -> None:

@@ -1,4 +1,4 @@
-"""A node that sends a stream at its own pace: the simulator, and the log player."""
+"""A node that sends a stream at its own pace: a simulator, or the log player."""
 
 import asyncio
 import itertools
@@ -45,7 +45,42 @@ class Playing:
         return bool(self.lockstep) or not self.speed or (self.name == "player" and self.speed > 1)
 
 
-class SourceNode(Node):
+class Sender(Node):
+    """What every source does. It repeats its origins, for those who subscribe late."""
+
+    def __init__(self, name: str, publisher: Publisher, tally: Tally, injector: Injector) -> None:
+        super().__init__(name, publisher, tally)
+        self.injector = injector
+        self._origins: dict[str, Fields] = {}
+
+    def note_origin(self, topic: str, fields: Fields) -> bool:
+        """Returns whether the message is one."""
+        if found := topics.parse(topic).kind == "origin":
+            self._origins[topic] = {key: value for key, value in fields.items() if key != "seq"}
+        return found
+
+    def status(self) -> Fields:
+        status = super().status()
+        status["counters"] |= self.injector.counts
+        return status
+
+    def report(self) -> bool:
+        for topic, fields in self._origins.items():
+            self.publisher.send(topic, dict(fields))
+        return super().report()
+
+    async def report_surely(self) -> None:
+        while not self.report():
+            await asyncio.sleep(0.002)
+
+    async def finish(self) -> None:
+        """Stay until our own nodes have read everything: over ipc, closing discards the rest."""
+        self.state, publisher = "finished", self.publisher
+        await self.report_surely()
+        await publisher.until(lambda: publisher.marks("node") <= publisher.marks("done"))
+
+
+class SourceNode(Sender):
     """`answers` is the socket for lock-step."""
 
     def __init__(
@@ -55,16 +90,16 @@ class SourceNode(Node):
         answers: Subscriber,
         cues: Iterator[Cue],
         injector: Injector,
+        tally: Tally | None = None,
     ) -> None:
-        super().__init__(playing.name, publisher, Tally(playing.name))
-        self._playing, self._cues, self._injector = playing, injector.apply(cues), injector
+        super().__init__(playing.name, publisher, tally or Tally(playing.name), injector)
+        self._playing, self._cues = playing, injector.apply(cues)
         self._lockstep = Lockstep(self, answers, playing.lockstep) if playing.lockstep else None
         self.t = playing.start or 0.0
 
     def status(self) -> Fields:
         status: Fields = super().status() | {"lossless": self._playing.lossless}
         status["position"] = self._playing.skip + self.tally.counts["sent"]
-        status["counters"] |= self._injector.counts
         if self._lockstep and self._lockstep.awaited:
             status["awaits"] = self._lockstep.awaited
         return status
@@ -79,19 +114,20 @@ class SourceNode(Node):
             await self.publisher.until(lambda: awaited <= self.publisher.marks("node"))
         elif first and not self._lockstep:
             await await_audience(self.publisher, first.topic, self.tally.warn)
-        await self._report_surely()
+        await self.report_surely()
         try:
             if first:
                 await self._send_all(first)
         except UsageError:
-            await self._finish()
+            await self.finish()
             raise
-        await self._finish()
+        await self.finish()
 
     async def _first(self) -> Cue | None:
         """What is skipped is still numbered and struck, so the rest is as it would have been."""
-        start, counts = self._playing.start, self._injector.counts
-        for index, cue in enumerate(self._cues):
+        start, counts = self._playing.start, self.injector.counts
+        readings = (cue for cue in self._cues if not self.note_origin(cue.topic, cue.fields))
+        for index, cue in enumerate(readings):
             if index >= self._playing.skip and (start is None or cue.now >= start):
                 return cue
             counts.clear()
@@ -115,6 +151,9 @@ class SourceNode(Node):
             if speed and (wait := began + (cue.due - first.due) / speed - time.perf_counter()) > 0:
                 await asyncio.sleep(wait)
             topic, kind, self.t = cue.topic, topics.parse(cue.topic).kind, cue.now
+            if self.note_origin(topic, cue.fields):
+                await self.report_surely()
+                continue
             if self._lockstep and kind in topics.FEEDS:
                 await self._lockstep.exchange(topic, cue.fields, partial(self._send, cue))
             else:
@@ -131,13 +170,3 @@ class SourceNode(Node):
         except (OverflowError, ValueError) as error:
             t = cue.fields.get("t")
             raise UsageError(f"cannot send {cue.topic!r} at t = {t}: {error}") from None
-
-    async def _report_surely(self) -> None:
-        while not self.report():
-            await asyncio.sleep(0.002)
-
-    async def _finish(self) -> None:
-        """Stay until our own nodes have read everything: over ipc, closing discards the rest."""
-        self.state, publisher = "finished", self.publisher
-        await self._report_surely()
-        await publisher.until(lambda: publisher.marks("node") <= publisher.marks("done"))

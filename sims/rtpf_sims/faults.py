@@ -53,7 +53,7 @@ class Injector:
             while delayed and delayed[0][0] <= cue.elapsed:
                 late = heapq.heappop(delayed)[2]
                 yield late._replace(due=(sent := max(sent, min(late.due, cue.due))))
-            for delay, fields in self._strike(cue.topic, cue.fields):
+            for delay, fields in self.strike(cue.topic, cue.fields):
                 number, topic, _, now, elapsed, due = cue
                 struck = Cue(number, topic, fields, now + delay, elapsed + delay, due + delay)
                 if delay:
@@ -67,7 +67,7 @@ class Injector:
     def _aimed_at(self, topic: str) -> list[tuple[int, Fault]]:
         return [(index, fault) for index, fault in enumerate(self.faults) if fault.aims_at(topic)]
 
-    def _strike(self, topic: str, fields: dict[str, Any]) -> list[tuple[float, dict[str, Any]]]:
+    def strike(self, topic: str, fields: dict[str, Any]) -> list[tuple[float, dict[str, Any]]]:
         """What becomes of a message: each copy's delay (s) and fields."""
         aimed = self._aimed(topic)
         hits = self._hits(aimed, plain(fields.get("t"))) if aimed else []

@@ -13,6 +13,7 @@ from rtpf_launch.options import (
     Duration,
     Inject,
     Json,
+    Listen,
     Output,
     Particles,
     RigName,
@@ -21,6 +22,7 @@ from rtpf_launch.options import (
     State,
     all_changes,
     inject_change,
+    listen_change,
     path_change,
 )
 from rtpf_nodes.errors import UsageError
@@ -61,21 +63,24 @@ def launch(
     as_json: Json = False,
     state: State = None,
     inject: Inject = None,
+    listen: Listen = None,
 ) -> None:
     """Start a rig's nodes and watch them, until its stream ends or Ctrl-C."""
     from rtpf_launch.rig import load_rig
 
     changes = all_changes(changes, seed, particles, deadline)
     changes += path_change("player.log", log) + path_change("calibrator.state", state)
+    changes += listen_change(listen)
     loaded = load_rig(rig, changes)
-    source = loaded.source
+    source = loaded.sender
     if inject and not source:
-        raise UsageError("--inject needs a [simulator] or a [player]")
+        raise UsageError("--inject needs a [simulator], a [source] or a [player]")
     changes += inject_change(str(source), inject)
     if source and speed is not None:
         changes.append(f"{source}.speed={speed}")
-    if source == "simulator" and duration is not None:
-        changes.append(f"simulator.duration={duration}")
+    generated = source == "source" and loaded.source and not loaded.source.listen
+    if (source == "simulator" or generated) and duration is not None:
+        changes.append(f"{source}.duration={duration}")
         duration = None
 
     from rtpf_launch import launching

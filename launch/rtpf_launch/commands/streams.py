@@ -14,6 +14,7 @@ from rtpf_launch.options import (
     Inject,
     Insecure,
     Key,
+    Listen,
     Log,
     Publish,
     RigName,
@@ -25,6 +26,7 @@ from rtpf_launch.options import (
     WaitFor,
     access_from,
     inject_change,
+    listen_change,
 )
 from rtpf_nodes.errors import UsageError
 
@@ -54,21 +56,60 @@ def simulate(
 ) -> None:
     """Run a rig's simulator node alone, or write its messages to a log."""
     from rtpf_launch.rig import load_rig
+    from rtpf_nodes.sources.formats import GENERATED
 
     options = {"duration": duration, "speed": speed, "seed": seed, "core": core}
-    given = [f"simulator.{key}={value}" for key, value in options.items() if value is not None]
-    loaded = load_rig(rig, [*(changes or []), *given, *inject_change("simulator", inject)])
+    generator = load_rig(rig, changes or []).source
+    name = "source" if generator and generator.format in GENERATED else "simulator"
+    given = [f"{name}.{key}={value}" for key, value in options.items() if value is not None]
+    loaded = load_rig(rig, [*(changes or []), *given, *inject_change(name, inject)])
 
-    from rtpf_launch import simulating
+    from rtpf_launch import simulating, sourcing
     from rtpf_nodes.source_node import Playing
 
-    playing = Playing("simulator", 1.0, start, wait_for or [], lockstep or [], skip)
-    simulating.simulate(loaded, playing, publish, output, supervised, truths)
+    playing = Playing(name, 1.0, start, wait_for or [], lockstep or [], skip)
+    if name == "source":
+        sourcing.source(loaded, playing, publish, output, supervised)
+    else:
+        simulating.simulate(loaded, playing, publish, output, supervised, truths)
+
+
+def source(
+    rig: RigName,
+    publish: Publish = None,
+    listen: Listen = None,
+    duration: Duration = None,
+    speed: Speed = None,
+    seed: Seed = None,
+    changes: Changes = None,
+    inject: Inject = None,
+    lockstep: Lockstep = None,
+    wait_for: WaitFor = None,
+    skip: Skip = 0,
+    memory: Annotated[Path | None, Option(hidden=True)] = None,
+    core: Core = None,
+    supervised: Supervised = False,
+) -> None:
+    """Run a rig's source node alone: an outside program's data, through the rig's map."""
+    from rtpf_launch.rig import load_rig
+
+    options = {"duration": duration, "speed": speed, "seed": seed, "core": core}
+    given = [f"source.{key}={value}" for key, value in options.items() if value is not None]
+    given += inject_change("source", inject) + listen_change(listen)
+    loaded = load_rig(rig, [*(changes or []), *given])
+
+    from rtpf_launch import sourcing
+    from rtpf_nodes.source_node import Playing
+
+    playing = Playing("source", 1.0, None, wait_for or [], lockstep or [], skip)
+    sourcing.source(loaded, playing, publish, None, supervised, memory)
 
 
 def play(
     log: Log,
     publish: Annotated[str, Option(metavar="EP", help="Such as tcp://127.0.0.1:5600.")],
+    rig: Annotated[str | None, Option(help="Its map reads an outside format.")] = None,
+    changes: Changes = None,
     speed: Speed = 1.0,
     inject: Inject = None,
     seed: Seed = None,
@@ -89,14 +130,24 @@ def play(
     from rtpf_launch.processes import pin
     from rtpf_nodes.logs import read_arrivals
     from rtpf_nodes.source_node import Playing
+    from rtpf_nodes.sources.formats import reader_of
+    from rtpf_nodes.tally import Tally
     from rtpf_sims.schedule import scheduled
 
     playing = Playing("player", speed or 0.0, start, wait_for or [], lockstep or [], skip)
-    cues = scheduled(read_arrivals(log, refitted or []))
+    tally, lines = Tally("player"), read_arrivals(log, refitted or [])
+    if reader_of(log):
+        from rtpf_launch import assembly, mapped
+        from rtpf_launch.rig import load_rig
+
+        if rig is None:
+            raise UsageError(f"{log.name} is read through a rig's map; give --rig RIG")
+        loaded = load_rig(rig, changes or [])
+        lines = mapped.read_any(loaded, assembly.model_if_any(loaded), log, tally)
     injector = sources.build_injector(inject or [], seed)
     pin(core)
     access = access_from(key, allow=allow, trust=trust, insecure=insecure)
-    sources.send(playing, cues, injector, publish, access, supervised)
+    sources.send(playing, scheduled(lines), injector, publish, access, supervised, tally)
 
 
 def record(

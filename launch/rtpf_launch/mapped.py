@@ -1,0 +1,65 @@
+"""A rig's map, and the logs and sources that are read through it."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rtpf_launch import finding
+from rtpf_launch.rig import Rig
+from rtpf_nodes.errors import UsageError
+from rtpf_nodes.logs import Timed, read_arrivals
+from rtpf_nodes.sources import formats
+from rtpf_nodes.sources.entries import Entry
+from rtpf_nodes.sources.mapping import Mapper
+from rtpf_nodes.tally import Tally
+
+if TYPE_CHECKING:
+    from rtpf import Model
+
+
+def build_mapper(rig: Rig, model: "Model | None", tally: Tally) -> Mapper:
+    if not rig.map:
+        raise rig.error("map", "there is none; `rtpf inspect` prints one to start from")
+    sensors, entries = rig.calibrator.sensors, []
+    passing = {f"meas/{name}" for name, each in sensors.items() if each.kind or each.columns}
+    passing |= {each.reference for each in sensors.values() if each.reference}
+    for number, table in enumerate(rig.map, 1):
+        place, given = f"map {number} ({table.topic})", table.model_dump()
+        if table.function:
+            given["function"] = finding.find(table.function, rig.path.parent, rig.place(place))
+        try:
+            entries.append(entry := Entry(given, place))
+            if model:
+                entry.fit(model, passing)
+        except ValueError as error:
+            raise rig.error(place, error) from None
+    return Mapper(entries, tally, _origin(rig))
+
+
+def read_any(rig: Rig, model: "Model | None", log: Path, tally: Tally) -> Iterator[Timed]:
+    """A log's messages. Those of an outside format are made by the rig's map."""
+    if not formats.reader_of(log):
+        return read_arrivals(log, rig.calibrator.sensors)
+    mapper = build_mapper(rig, model, tally)
+    records = formats.read_records(log, tally, mapper.wanted)
+    return ((*line, None) for line in mapper.read(records, log.name))
+
+
+def build_format(rig: Rig, model: "Model | None", tally: Tally) -> Any:
+    """The decoder of the rig's [source], or the records that it generates."""
+    if (table := rig.source) is None:
+        raise rig.error("source", "the table is missing")
+    seed = rig.seed if table.seed is None else table.seed
+    offered = {"folder": rig.path.parent, "origin": _origin(rig), "model": model}
+    try:
+        options = table.model_extra or {}
+        return formats.build(table.format, options, tally=tally, seed=seed, **offered)
+    except (ValueError, UsageError) as error:
+        raise rig.error("source", error) from None
+
+
+def _origin(rig: Rig) -> tuple[float, float] | None:
+    if rig.origin is None:
+        return None
+    return math.radians(rig.origin.latitude), math.radians(rig.origin.longitude)

@@ -1,0 +1,191 @@
+"""The map at work: records in, messages out."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from rtpf.errors import Refused
+from rtpf.fields import number
+from rtpf.functions import explain
+from rtpf_nodes import topics
+from rtpf_nodes.errors import UsageError
+from rtpf_nodes.sources.entries import Entry, is_vehicle
+from rtpf_nodes.sources.places import Places
+from rtpf_nodes.sources.records import Record
+from rtpf_nodes.sources.values import Look, Misfit, named
+from rtpf_nodes.tally import Tally
+from rtpf_nodes.wire import Fields, Message
+
+_MOST_KINDS, _MOST_VEHICLES = 2000, 10_000
+_ALONE = 1000  # records of one kind, after which a file is taken to have no other
+
+
+class Mapper:
+    """What is wrong with a record is counted in `tally`. `origin` is in radians."""
+
+    def __init__(
+        self, entries: Sequence[Entry], tally: Tally, origin: tuple[float, float] | None = None
+    ) -> None:
+        self.tally, self.places, self._entries = tally, Places(origin), entries
+        self.kinds = Counter[str]()
+        self._routes: dict[str, list[tuple[Entry, Look]]] = {}
+        self._fitted: set[tuple[Entry, str]] = set()
+        self._misfits: dict[Entry, str] = {}
+        self._watched: dict[str, set[tuple[str, str | None]]] = {}
+        for entry in entries:
+            for other, dot, field in (name.partition(".") for name in entry.names):
+                if dot:
+                    self._watched.setdefault(other, set()).add((field, entry.vehicle_field))
+        self._latest: dict[tuple[str, str, str], tuple[Any, str | None, float]] = {}
+        self._due: dict[tuple[Entry, str], float] = {}
+        self._vehicles: set[str] = set()
+        self._now = 0.0
+
+    @property
+    def wanted(self) -> set[str] | None:
+        """The names of the records that it uses, or None if it may use any."""
+        if all(entry.records for entry in self._entries):
+            return {name for each in self._entries for name in each.records} | {*self._watched}
+        return None
+
+    def read(self, records: Iterable[Record], source: str) -> Iterator[tuple[int, str, Fields]]:
+        """A whole file, with each record's number. A map that does not fit is a UsageError."""
+        for count, record in enumerate(records, 1):
+            for topic, fields in self.take(record):
+                yield count, topic, fields
+            if self._misfits:
+                self._check(source, ended=count >= _ALONE)
+        self._check(source, ended=True)
+        if not self.tally.counts["mapped"]:
+            offers = named(f"{name} ({count})" for name, count in self.kinds.most_common())
+            counts = self.tally.counts + self.tally.refused
+            why = self.tally.last_error or named(f"{n} {key}" for key, n in counts.items())
+            raise UsageError(
+                f"the map makes no message of {source} ({why}); its records are {offers}; "
+                "`rtpf inspect` lists their fields"
+            )
+
+    def _check(self, source: str, ended: bool) -> None:
+        for entry, problem in self._misfits.items():
+            if entry.records or (ended and len(self.kinds) == 1):
+                raise UsageError(f"{entry.place} does not fit {source}: {problem}")
+
+    def take(self, record: Record, arrived: float | None = None) -> list[Message]:
+        """`arrived` (s) is given for a live source."""
+        name, messages = record.name, list[Message]()
+        self.tally.counts["records"] += 1
+        if (route := self._routes.get(name)) is None:
+            if len(self._routes) >= _MOST_KINDS:
+                self.tally.counts["too_many_kinds"] += 1
+                return []
+            fitting = (each for each in self._entries if name in (each.records or [name]))
+            route = self._routes[name] = [(each, partial(self._look, each)) for each in fitting]
+        self.kinds[name] += 1
+        clock = arrived if record.t is None else record.t
+        self._now = self._now if clock is None else clock
+        for entry, look in route:
+            try:
+                if (entry, name) in self._fitted or self._fits(entry, record):
+                    self._apply(entry, record, look, arrived, messages)
+            except Refused as error:
+                if isinstance(error, Misfit) and arrived is None:
+                    self._misfits[entry] = str(error)
+                else:
+                    self.tally.refuse(error, f"{entry.place}, {name} {self.kinds[name]}")
+        for field, key in self._watched.get(name, ()):
+            vehicle = _identity(record, key)
+            known = (value := record.fields.get(field)) is not None and value == value
+            if known and len(self._latest) < 100 * _MOST_VEHICLES:
+                self._latest[name, field, vehicle] = value, record.units.get(field), self._now
+        return messages
+
+    def _fits(self, entry: Entry, record: Record) -> bool:
+        for name in entry.names:
+            other, dot, field = name.partition(".")
+            if name in record.fields or (dot and (other != record.name or field in record.fields)):
+                continue
+            if entry.optional or (not entry.records and len(self.kinds) > 1):
+                return False
+            has = named(record.fields)
+            raise Misfit("missing_field", f"{record.name} has no field {name!r}; it has {has}")
+        self._fitted.add((entry, record.name))
+        return True
+
+    def _look(self, entry: Entry, record: Record, name: str) -> tuple[Any, str | None]:
+        if name in record.fields or "." not in name:
+            return record.fields.get(name), record.units.get(name)
+        other, _, field = name.partition(".")
+        if other == record.name and (value := record.fields.get(field)) is not None:
+            return value, record.units.get(field)
+        found = self._latest.get((other, field, _identity(record, entry.vehicle_field)))
+        if found and abs(self._now - found[2]) <= entry.max_age:
+            return found[:2]
+        self.tally.counts["no_recent_value"] += 1
+        return None, None
+
+    def _apply(
+        self, entry: Entry, record: Record, look: Look, arrived: float | None, out: list[Message]
+    ) -> None:
+        counts, vehicle = self.tally.counts, self._vehicle(entry, record)
+        t = entry.stamps.read(record, look, arrived, vehicle)
+        if t is not None and record.t is None and arrived is None:
+            self._now = t
+        for name, holds in entry.when.items():
+            if not holds(look(record, name)[0]):
+                counts["unmet"] += 1
+                return
+        if t is None:
+            counts["unknown"] += 1
+            return
+        t, every = number(t, "t"), entry.every
+        # Stamps jitter, so one that is a little early will do. A clock that has gone back is due.
+        early = self._due.get((entry, vehicle), math.inf) - t
+        if every / 100 < early <= 2 * every:
+            counts["thinned"] += 1
+            return
+        found = ((name, value.read(record, look)) for name, value in entry.values.items())
+        fields: Fields = {name: value for name, value in found if value is not None}
+        if entry.function:
+            fields = _called(entry, fields, record)
+        if not fields or not (entry.function or any(n in fields for n in entry.readings or fields)):
+            counts["unknown"] += 1
+        elif not self.places.localise(fields, entry.local):
+            counts["no_fix"] += 1
+        elif any(name not in fields for name in entry.needed):
+            counts["incomplete"] += 1
+        else:
+            if every:
+                self._due[entry, vehicle] = t + every + (early if abs(early) < every / 2 else 0.0)
+            out += self.places.announce(vehicle, t)
+            out.append((topics.of(vehicle, entry.topic), {"t": t} | fields))
+            counts["mapped"] += 1
+
+    def _vehicle(self, entry: Entry, record: Record) -> str:
+        if entry.vehicle_field is None:
+            return entry.vehicle
+        name = entry.vehicle + (own := _identity(record, entry.vehicle_field))
+        if name not in self._vehicles or not own:
+            if not (own and is_vehicle(name)):
+                raise Refused("vehicle", f"{own[:80]!r} cannot be a vehicle's name")
+            if len(self._vehicles) >= _MOST_VEHICLES:
+                raise Refused("vehicle", f"there are more than {_MOST_VEHICLES} vehicles")
+            self._vehicles.add(name)
+        return name
+
+
+def _identity(record: Record, field: str | None) -> str:
+    if field is None or (value := record.fields.get(field)) is None:
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _called(entry: Entry, fields: Fields, record: Record) -> Fields:
+    try:
+        result = entry.function(fields, record)
+    except Exception as error:
+        raise Refused("function_error", explain(error)) from None
+    if not isinstance(result, Mapping | None):
+        raise Refused("function_error", "the function must return a dict, or None")
+    return {str(k): number(v, k) for k, v in (result or {}).items() if v is not None and v == v}
