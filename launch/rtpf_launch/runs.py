@@ -49,9 +49,9 @@ def run(
         first = next(lines)  # so that a map that does not fit costs no earlier result
         with _output(model, output, keep=lambda: True) as (results, record):
             whole = itertools.chain([first], lines)
-            summary = _estimate(rig, model, log, whole, injector, deadline, results, record)
-        if tally.counts:
-            summary["nodes"]["source"] = tally.fields()
+            nodes = _estimate(rig, model, log, whole, injector, deadline, results, record)
+        source = {"source": tally.fields()} if tally.counts else {}
+        summary = {"nodes": source | nodes, "replayed": False}
     report(results.summary() | summary, results, model, as_json)
 
 
@@ -102,7 +102,7 @@ def _estimate(
     check_used(log, nodes, model)
     if file:
         file.write(file.snapshot(stopped=True))
-    return {"nodes": nodes, "replayed": False}
+    return nodes
 
 
 def _noting_unfused(lines: Iterator[Line], filtering: Filtering) -> Iterator[Line]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -148,7 +148,7 @@ class Mapper:
         found = ((name, value.read(record, look)) for name, value in entry.values.items())
         fields: Fields = {name: value for name, value in found if value is not None}
         if entry.function:
-            fields = _called(entry, fields, record)
+            fields = _called(entry.function, fields, record)
         if not fields or not (entry.function or any(n in fields for n in entry.readings or fields)):
             counts["unknown"] += 1
         elif not self.places.localise(fields, entry.local):
@@ -181,9 +181,9 @@ def _identity(record: Record, field: str | None) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _called(entry: Entry, fields: Fields, record: Record) -> Fields:
+def _called(function: Callable[[Fields, Record], object], fields: Fields, record: Record) -> Fields:
     try:
-        result = entry.function(fields, record)
+        result = function(fields, record)
     except Exception as error:
         raise Refused("function_error", explain(error)) from None
     if not isinstance(result, Mapping | None):

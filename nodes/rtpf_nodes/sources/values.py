@@ -61,7 +61,7 @@ class Value:
             raw, stated = look(record, name)
             if raw is None or raw != raw or raw in self._missing:
                 return None
-            if type(raw) is not float and not isinstance(raw, Real):
+            if type(raw) is not float and not is_real(raw):
                 raise Refused("not_a_number", f"{name!r} is {reprlib.repr(raw)}, not a number")
             if not -LARGEST <= raw <= LARGEST:
                 raise Refused("out_of_range", f"{name!r} is {reprlib.repr(raw)}")
@@ -122,6 +122,10 @@ def finite(table: Mapping[str, Any], key: str, default: float) -> float:
     return float(value)
 
 
+def is_real(value: Any) -> bool:
+    return type(value) in (int, float) or isinstance(value, Real)  # the first is far quicker
+
+
 def listed(given: Any) -> list[Any]:
     return given if isinstance(given, list) else [given]
 
@@ -140,9 +144,8 @@ def condition(given: Any) -> Callable[[Any], bool]:
     barred, bits = listed(given.get("not", [])), int(finite(given, "bits", 0))
 
     def holds(value: Any) -> bool:
-        if not isinstance(value, Real):
+        if not is_real(value):
             return value is not None and given.keys() <= {"not"} and value not in barred
-        number: Any = value
-        return low <= number <= high and value not in barred and int(number) & bits == bits
+        return bool(low <= value <= high and value not in barred and int(value) & bits == bits)
 
     return holds
