@@ -13,8 +13,8 @@ from rtpf.rules.checks import probability, state_rows
 from rtpf.rules.effective_size import TRUSTED, size_for
 
 if TYPE_CHECKING:
+    from rtpf.drawing import Drawing
     from rtpf.model import Model
-    from rtpf.update import Update
 
 
 class AsymptoticNormal(Rule):
@@ -52,7 +52,7 @@ class AsymptoticNormal(Rule):
         bound._deviations = -NormalDist().inv_cdf((1 - self.confidence) / (2 * len(atols)))
         return bound
 
-    def needed(self, update: Update) -> float:
+    def needed(self, update: Drawing) -> float:
         if not update.ess:
             return math.inf
         means, errors = update.cloud.summary()[:2].tolist()

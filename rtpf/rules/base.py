@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rtpf.drawing import Drawing
     from rtpf.model import Model
-    from rtpf.update import Update
 
 
 class Rule(ABC):
@@ -30,7 +30,7 @@ class Rule(ABC):
         return self
 
     @abstractmethod
-    def needed(self, update: Update) -> float:
+    def needed(self, update: Drawing) -> float:
         """The best guess so far of the total number of particles; it may be infinite."""
 
     def __and__(self, other: Rule) -> Rule:
@@ -54,7 +54,7 @@ class AllOf(Rule):
     def bind(self, model: Model, n_max: int) -> Rule:
         return type(self)(*(rule.bind(model, n_max) for rule in self.rules))
 
-    def needed(self, update: Update) -> float:
+    def needed(self, update: Drawing) -> float:
         return float(self._pick([rule.needed(update) for rule in self.rules]))
 
 
@@ -64,7 +64,7 @@ class AnyOf(AllOf):
     _pick = min
 
 
-def unseen(update: Update) -> slice:
+def unseen(update: Drawing) -> slice:
     """The particles that a costly rule should look at now.
 
     Past the deadline its answer only sets the reported quality, so a few more have to do, each for

@@ -16,8 +16,8 @@ from rtpf.rules.effective_size import TRUSTED, size_for
 from rtpf.rules.kld import KLD
 
 if TYPE_CHECKING:
+    from rtpf.drawing import Drawing
     from rtpf.model import Model
-    from rtpf.update import Update
 
 
 class CorrectedKLD(KLD):
@@ -46,7 +46,7 @@ class CorrectedKLD(KLD):
         bound._masses = _CellMasses(bound._cells.grid, n_max if self.cheap else 0)
         return bound
 
-    def needed(self, update: Update) -> float:
+    def needed(self, update: Drawing) -> float:
         if self.cheap:
             return size_for(update, max(self._size(self._cells_with_weight(update)), TRUSTED))
         size = super().needed(update)
@@ -60,7 +60,7 @@ class CorrectedKLD(KLD):
         ]
         return max(size * max(losses, default=0.0), size_for(update, TRUSTED))
 
-    def _cells_with_weight(self, update: Update) -> int:
+    def _cells_with_weight(self, update: Drawing) -> int:
         if not update.checked:
             self._masses.clear()
         self._masses.add(update.cloud, unseen(update))

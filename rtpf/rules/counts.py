@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from rtpf.rules.base import Rule
 
 if TYPE_CHECKING:
+    from rtpf.drawing import Drawing
     from rtpf.model import Model
-    from rtpf.update import Update
 
 
 class Fixed(Rule):
@@ -21,7 +21,7 @@ class Fixed(Rule):
             raise ValueError(f"n must be a whole number of at least 1, not {n}")
         self.least = self.most = int(n)
 
-    def needed(self, update: Update) -> float:
+    def needed(self, update: Drawing) -> float:
         return self.least
 
 
@@ -30,7 +30,7 @@ class UntilDeadline(Rule):
 
     most = 1_000_000
 
-    def needed(self, update: Update) -> float:
+    def needed(self, update: Drawing) -> float:
         return math.inf
 
 
@@ -50,7 +50,7 @@ class Gradual(Rule):
         bound.most = n_max
         return bound
 
-    def needed(self, update: Update) -> float:
+    def needed(self, update: Drawing) -> float:
         origin = update.cloud.origin
         # Less one granule, or rounding chunks up would hold a small n where it is.
         return self.share * origin.n - 64 if origin else self.most

@@ -20,8 +20,8 @@ from rtpf.rules.readings import Likelihoods
 from rtpf.transition_density import Terms, TransitionDensity, transition_density, varying
 
 if TYPE_CHECKING:
+    from rtpf.drawing import Drawing
     from rtpf.model import Model
-    from rtpf.update import Update
 
 _BLOCK = 2048  # particles at a time, as each has a term for every ancestor
 _NEGLIGIBLE = 20  # nats below the heaviest particle
@@ -60,7 +60,7 @@ class DensityQuality(Rule):
             raise ValueError(f"DensityQuality needs the model's densities, but {error}") from None
         return bound
 
-    def needed(self, update: Update) -> float:
+    def needed(self, update: Drawing) -> float:
         cloud, new = update.cloud, unseen(update)
         if not update.checked:
             self._sums, self._mixture = _SurpriseSums(), None
@@ -76,7 +76,7 @@ class DensityQuality(Rule):
         spread = of_weight + (2 * abs(covariance) + variance / self.gap) / self.gap
         return max(self._deviations**2 * (new.stop * spread - 1), self.least)
 
-    def _add(self, update: Update, some: slice) -> None:
+    def _add(self, update: Drawing, some: slice) -> None:
         cloud = update.cloud
         log_weights = cloud.log_weights[some]
         peak = max(log_weights[log_weights.argmax()], self._sums.peak)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from rtpf.rules.base import Rule
 
 if TYPE_CHECKING:
-    from rtpf.update import Update
+    from rtpf.drawing import Drawing
 
 # Below this effective size, spreads and errors collapse towards zero and mimic perfection.
 TRUSTED = 10
@@ -23,11 +23,11 @@ class EffectiveSize(Rule):
         self.target = target
         self.least = math.ceil(min(target, 2**62))
 
-    def needed(self, update: Update) -> float:
+    def needed(self, update: Drawing) -> float:
         return size_for(update, self.target)
 
 
-def size_for(update: Update, target: float) -> float:
+def size_for(update: Drawing, target: float) -> float:
     """The number of particles that would bring the effective size to `target`."""
     ess = update.ess * (1 + 1e-9)  # so that equal weights pass despite rounding
     return update.n * target / ess if ess else math.inf

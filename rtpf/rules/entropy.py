@@ -18,8 +18,8 @@ from rtpf.rules.checks import positive, state_rows
 from rtpf.rules.effective_size import TRUSTED, size_for
 
 if TYPE_CHECKING:
+    from rtpf.drawing import Drawing
     from rtpf.model import Model
-    from rtpf.update import Update
 
 _POINTS = 128  # in the kernel density estimate
 # One in each equal part, but unevenly, as every second quasi-random point lies in the same half.
@@ -51,7 +51,7 @@ class Entropy(Rule):
         bound._rows = np.array(state_rows("Entropy states", self.states or model.names, model))
         return bound
 
-    def needed(self, update: Update) -> float:
+    def needed(self, update: Drawing) -> float:
         if not update.checked:
             self._target = self._review = TRUSTED
         # The kernel estimate passes over the whole cloud: it is made seldom, and never too late.

@@ -15,8 +15,8 @@ from rtpf.rules.base import Rule
 from rtpf.rules.checks import positive, probability, state_rows
 
 if TYPE_CHECKING:
+    from rtpf.drawing import Drawing
     from rtpf.model import Model
-    from rtpf.update import Update
 
 
 class KLD(Rule):
@@ -49,7 +49,7 @@ class KLD(Rule):
         bound._cells = Cells(rows, widths, model.angles, n_max)
         return bound
 
-    def needed(self, update: Update) -> float:
+    def needed(self, update: Drawing) -> float:
         count = self._cells.count(update.cloud.particles, update.checked, update.n)
         return self._size(count) if update.ess else math.inf
 

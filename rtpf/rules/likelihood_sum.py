@@ -14,8 +14,8 @@ from rtpf.rules.readings import NoiseLevels, log_stretch
 from rtpf.sensors import BaseSensor, Reading, Sensor
 
 if TYPE_CHECKING:
+    from rtpf.drawing import Drawing
     from rtpf.model import Model
-    from rtpf.update import Update
 
 
 class LikelihoodSum(Rule):
@@ -53,7 +53,7 @@ class LikelihoodSum(Rule):
                 )
         return bound
 
-    def needed(self, update: Update) -> float:
+    def needed(self, update: Drawing) -> float:
         cloud = update.cloud
         if not update.checked:
             self._reference = sum(map(self._peak, cloud.readings))

@@ -16,8 +16,8 @@ from rtpf.rules.readings import DRAWS, Likelihoods, NoiseLevels, log_stretch
 from rtpf.sensors import BaseSensor, Reading, Sensor
 
 if TYPE_CHECKING:
+    from rtpf.drawing import Drawing
     from rtpf.model import Model
-    from rtpf.update import Update
 
 
 class Localisation(Rule):
@@ -47,7 +47,7 @@ class Localisation(Rule):
             bound._levels[sensor] = NoiseLevels(sensor)
         return bound
 
-    def needed(self, update: Update) -> float:
+    def needed(self, update: Drawing) -> float:
         cloud, new = update.cloud, unseen(update)
         if not update.checked:
             self._hits, self._edge = 0, self._lowest_inside(cloud.readings)

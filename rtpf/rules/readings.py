@@ -15,7 +15,7 @@ from rtpf.sensors import Reading, Sensor
 from rtpf.workspace import NOWHERE
 
 if TYPE_CHECKING:
-    from rtpf.update import Update
+    from rtpf.drawing import Drawing
 
 DRAWS = 16384
 
@@ -25,7 +25,7 @@ class Likelihoods:
 
     _spare: Cloud | None = None
 
-    def begin(self, update: Update) -> None:
+    def begin(self, update: Drawing) -> None:
         self._sampler = sampler = update.sampler
         self._program = sampler.composer.program(False, (), update.cloud.readings)
         self._spare = self._spare or sampler.new_cloud(sampler.most)
