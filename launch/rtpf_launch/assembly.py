@@ -1,6 +1,7 @@
 """Building what a rig file describes."""
 
 import inspect
+import math
 import re
 import secrets
 import time
@@ -22,6 +23,7 @@ from rtpf_nodes.calibrator.job import Plan, Timing
 from rtpf_nodes.calibrator.state_file import StateFile
 from rtpf_nodes.filter.answers import Outlet
 from rtpf_nodes.filter.filtering import Filtering
+from rtpf_nodes.filter.position import Position
 from rtpf_nodes.filter.settings import Settings
 from rtpf_nodes.results import Results
 from rtpf_nodes.tally import Tally
@@ -105,6 +107,9 @@ def build_filtering(
     ready_made = {name for name, each in sensors.items() if each.kind}
     passing = {f"meas/{name}" for name in ready_made} | {str(s.reference) for s in sensors.values()}
     passing -= {f"meas/{name}" for name in model.sensors} | {f"input/{n}" for n in model.inputs}
+    with _blame(rig, "filter.position"):
+        position = Position(table.position.model_dump(), model) if table.position else None
+    origin = rig.origin
     settings = Settings(
         deadline=deadline,
         window=table.window,
@@ -116,6 +121,8 @@ def build_filtering(
         expire=fleet.expire,
         passing=passing,
         ready_made=ready_made,
+        position=position,
+        origin=origin and (math.radians(origin.latitude), math.radians(origin.longitude)),
         sporadic={name for name, each in model.inputs.items() if each.sporadic},
     )
     return Filtering(partial(build_filter, rig, model), settings, outlet, tally or Tally("filter"))

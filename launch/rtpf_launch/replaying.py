@@ -17,6 +17,7 @@ from rtpf_nodes.wire import Fields
 _WITHOUT_EFFECT = {
     "deadline",
     "horizon",
+    "position",
     "max_age",
     "rate",
     "state",

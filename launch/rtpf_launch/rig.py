@@ -33,6 +33,11 @@ class _NodeTable(_Table):
     core: Annotated[int, Field(ge=0)] | None = None
 
 
+class PositionTable(_Table):
+    north: str
+    east: str
+
+
 class FilterTable(_NodeTable):
     deadline: Positive | None = None
     rule: dict[str, Any] | None = None
@@ -40,6 +45,7 @@ class FilterTable(_NodeTable):
     marginalise: list[str] = []
     lag: Annotated[int, Field(ge=0)] = 0
     horizon: Positive | None = None
+    position: PositionTable | None = None
     n_min: Count = 64
     n_delta: Count | None = None
     n_max: Count | None = None

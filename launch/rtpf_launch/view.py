@@ -1,6 +1,7 @@
 """A rig in the terminal. Everything is plain `Text`, so no name is ever read as markup."""
 
 import asyncio
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
@@ -63,6 +64,9 @@ def _states(track: Track, units: Mapping[str, str]) -> list[Table | Text]:
         )
         for name, value in estimate["state"].items()
     ]
+    if isinstance(estimate.get("latitude"), float) and isinstance(estimate.get("longitude"), float):
+        place = ("latitude", "longitude")
+        rows += [(key, f"{math.degrees(estimate[key]):.6f}", "", "", "deg") for key in place]
     header = ("state", "estimate", "std", "error" if error else "", "unit")
     return [Text(), _headline(estimate), text_table(header, rows)]
 

@@ -1,5 +1,6 @@
 """What a run came to: the estimates as a CSV file, and a summary."""
 
+import math
 from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +18,7 @@ KINDS = ("estimate", "truth", "calibration")
 _MOST_UNMATCHED = 100_000  # shared by the vehicles
 _MOST_VEHICLES = 10_000  # beyond them, the longest silent one counts only in the totals
 _MOST_SENSORS = 256  # of one vehicle
+_PLACE = ("latitude", "longitude")
 _STOPS = ("quality", "deadline", "max", "predict")
 
 
@@ -59,6 +61,8 @@ class Track(Totals):
         summary = super().summary() | {"calibration": self.calibrations}
         if self.latest:
             summary |= {key: self.latest[key] for key in ("t", "state", "std", "n", "health")}
+            if place := _degrees(self.latest):
+                summary |= {key: self.latest[key] for key in _PLACE} | place
         if self.score.error:
             summary |= {"error": self.score.error, "rmse": self.score.squares().rmse()}
         return summary
@@ -77,7 +81,8 @@ class Results:
         self.latest: Fields | None = None
         self.own, self.totals = Track(angles), Totals()
         self.vehicles = OrderedDict[str, Track]()
-        self.odd, self._fleet, self._forgotten = 0, False, Squares()
+        self.odd, self._forgotten = 0, Squares()
+        self._added: list[str] = []
         if table:
             table.header = ["t", *names, *(f"{name}_std" for name in names), "n", "ess", "stop"]
 
@@ -121,12 +126,15 @@ class Results:
         self.totals.count(estimate, resets)
         track.score.estimate(estimate["t"], estimate["state"], most)
         if self._table:
-            if vehicle and not self._fleet:
-                self._fleet = True
-                self._table.widen("vehicle")
+            cells = _degrees(estimate) | ({"vehicle": inert(vehicle)} if vehicle else {})
+            for title in cells:
+                if title not in self._added:
+                    self._added.append(title)
+                    self._table.widen(title)
             values = [*estimate["state"].values(), *estimate["std"].values()]
             row = [estimate["t"], *values, estimate["n"], round(estimate["ess"], 2)]
-            self._table.writerow([*row, estimate["stop"], *[inert(vehicle)] * self._fleet])
+            added = [cells.get(title, "") for title in self._added]
+            self._table.writerow([*row, estimate["stop"], *added])
 
     def _track(self, vehicle: str) -> Track:
         if not vehicle:
@@ -158,6 +166,13 @@ class Results:
 
 def _is_number(value: Any, limit: float = LARGEST) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < limit
+
+
+def _degrees(estimate: Fields) -> Fields:
+    """Maps take degrees, and the names say so."""
+    if "latitude" not in estimate or not all(_is_number(estimate.get(key)) for key in _PLACE):
+        return {}
+    return {f"{key}_deg": math.degrees(estimate[key]) for key in _PLACE}
 
 
 def _calibration(fields: Fields) -> Fields:

@@ -64,6 +64,10 @@ class Answers:
             message["silent"] = silent
         if strained or silent:
             message["health"] = max(message["health"], 1)
+        if (position := self._settings.position) and track.origin:
+            if topics.parse(entry.topic).local in position.topics and entry.t == estimate.t:
+                position.follow(track.trail, entry.t, entry.fields)
+            position.locate(message, track.origin, track.trail)
         deadline = self._settings.deadline
         message["elapsed"] = elapsed = self._clock() - entry.arrived
         message["overran"] = deadline is not None and elapsed > deadline and "late" not in verdict
@@ -97,7 +101,10 @@ class Answers:
         topic = topics.of(track.vehicle, kind)
         if self.outlet.wanted(topic) and (estimate := make()):
             health = {"health": max(int(estimate.health), track.health), "resets": track.resets}
-            self.outlet.send(topic, messages.from_estimate(estimate) | health)
+            message = messages.from_estimate(estimate) | health
+            if (position := self._settings.position) and track.origin:
+                position.locate(message, track.origin, track.trail)
+            self.outlet.send(topic, message)
 
     def refuse(self, error: Refused | ModelError, topic: str, fields: Fields) -> None:
         self.tally.refuse(error, self.place or topic)

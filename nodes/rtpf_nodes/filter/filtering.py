@@ -19,6 +19,7 @@ from rtpf_nodes.filter.fleet import Fleet
 from rtpf_nodes.filter.history import Entry
 from rtpf_nodes.filter.journal import Journal
 from rtpf_nodes.filter.mender import Mender
+from rtpf_nodes.filter.position import frame_at, origin_of
 from rtpf_nodes.filter.settings import Settings
 from rtpf_nodes.filter.steps import Pace, Work, complete
 from rtpf_nodes.filter.track import Track
@@ -48,6 +49,8 @@ class Filtering:
 
     def warm_up(self) -> None:
         self.pf.warm_up()
+        if self.settings.position:
+            frame_at(0.0, 0.0)  # for its imports
         if self.settings.reach:
             self.mender.pf.warm_up()
 
@@ -58,6 +61,9 @@ class Filtering:
         try:
             if kind == "calibration":
                 self._calibrate(self.fleet.track(vehicle), name, fields)
+            elif kind == "origin":
+                for track in self.fleet.sharing_origin(vehicle, origin := origin_of(fields)):
+                    self.tracking.place(track, origin)
             else:
                 t = fields.get("t")
                 if type(t) is not float or not -LARGEST <= t <= LARGEST:
@@ -83,7 +89,8 @@ class Filtering:
     def _drop_if_blank(self, vehicle: str) -> None:
         """Messages that are refused must not use up the fleet's places."""
         track = self.fleet.tracks.get(vehicle)
-        if track and not (track.history.entries or track.calibrations):
+        placed = vehicle in self.fleet.origins
+        if track and not (track.history.entries or track.calibrations or placed):
             self.tracking.remove(track)
 
     def _calibrate(self, track: Track, sensor: str, fields: Fields) -> None:
@@ -194,6 +201,9 @@ class Filtering:
         self.load(tracks)
         for track in self.fleet.tracks.values() if self.pf.model.inputs else ():
             self.tracking.suspect(track)
+        if origin := self.settings.origin:  # the rig may have been edited
+            for track in self.fleet.sharing_origin("", origin):
+                self.tracking.place(track, origin)
         self.tally.counts["resumed"] += 1
 
     def waiting(self) -> int:

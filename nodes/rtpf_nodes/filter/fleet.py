@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from rtpf import ParticleFilter, Refused
 from rtpf.snapshot import Snapshot
+from rtpf_nodes.filter.position import Origin
 from rtpf_nodes.filter.settings import Settings
 from rtpf_nodes.filter.track import Track
 from rtpf_nodes.wire import Fields
@@ -15,7 +16,10 @@ class Fleet:
     def __init__(self, pf: ParticleFilter, settings: Settings) -> None:
         self.pf, self._settings, self._blank = pf, settings, pf.snapshot()
         self._current = Track("", self._blank, settings.reach, ())
+        self._current.origin = settings.origin
         self.tracks = {"": self._current}
+        self.origins: dict[str, Origin] = {}
+        """The vehicles' own. They outlast a track, since a log may state one only once."""
 
     def __len__(self) -> int:
         return len(self.tracks) - 1
@@ -26,8 +30,20 @@ class Fleet:
             return track
         self.check_room(vehicle)
         track = Track(vehicle, self._blank, self._settings.reach, self.tracks[""].off)
+        track.origin = self.origins.get(vehicle, self.tracks[""].origin)
         self.tracks[vehicle] = track
         return track
+
+    def sharing_origin(self, vehicle: str, origin: Origin) -> list[Track]:
+        """The tracks that an origin is for: one with no vehicle is for all that have no other."""
+        if not vehicle:
+            return [track for name, track in self.tracks.items() if name not in self.origins]
+        track = self.track(vehicle)
+        self.origins.pop(vehicle, None)
+        self.origins[vehicle] = origin
+        if len(self.origins) > 2 * self._settings.most:
+            del self.origins[next(name for name in self.origins if name not in self.tracks)]
+        return [track]
 
     def check_room(self, vehicle: str) -> None:
         if vehicle not in self.tracks and len(self) >= (most := self._settings.most):
@@ -64,7 +80,7 @@ class Fleet:
 
     def state(self, track: Track, whole: bool) -> Fields:
         self.snapshot(track)
-        return track.state(self.pf, whole)
+        return track.state(self.pf, whole) | {"own_origin": track.vehicle in self.origins}
 
     def states(self) -> Fields:
         return {vehicle: self.state(track, whole=True) for vehicle, track in self.tracks.items()}
@@ -80,4 +96,9 @@ class Fleet:
         except (LookupError, TypeError, AttributeError) as error:
             raise ValueError(f"the state is damaged ({error!r})") from None
         self.tracks = tracks
+        self.origins = {
+            name: track.origin
+            for name, track in tracks.items()
+            if track.origin and states[name].get("own_origin")
+        }
         self._blank = replace(self._blank, seed=self.snapshot(tracks[""]).seed)

@@ -35,7 +35,7 @@ def thin(
             if run and abs(_stamp(message) - _stamp(run[-1])) > _LONGEST_STEP:
                 flush()
             runs.setdefault(key, []).append(message)
-        elif kind in ("input", "command") or is_newest(message):
+        elif kind in ("input", "command", "origin") or is_newest(message):
             flush()
             kept.append(message)
         elif kind == "meas":

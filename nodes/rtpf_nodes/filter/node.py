@@ -82,7 +82,7 @@ class FilterNode(Consumer):
                 await self.turns.take()
 
         vehicle, kind, _, _ = topics.parse(topic)
-        if kind != "calibration":
+        if kind not in ("calibration", "origin"):
             self.note_heard(arrived)
             if track := filtering.fleet.tracks.get(vehicle):
                 track.heard = arrived

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from rtpf_nodes.filter.position import Origin, Position
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -22,6 +24,8 @@ class Settings:
     expire: float
     passing: Collection[str]
     ready_made: Collection[str]
+    position: Position | None = None
+    origin: Origin | None = None
     sporadic: Collection[str] = ()
 
     @property

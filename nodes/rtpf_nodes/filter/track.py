@@ -8,6 +8,7 @@ from rtpf import Estimate, ParticleFilter
 from rtpf.snapshot import Snapshot
 from rtpf_nodes import topics
 from rtpf_nodes.filter.history import Entry, History
+from rtpf_nodes.filter.position import Origin, Trail
 from rtpf_nodes.jumps import Jumps
 from rtpf_nodes.wire import Fields
 
@@ -31,6 +32,8 @@ class Track:
         self.calibrations: dict[str, Fields] = {}
         self.prior: list[Any] = []
         self.resets = self.filter_resets = self.health = 0
+        self.origin: Origin | None = None
+        self.trail: Trail = []
         self.rhythms: dict[str, tuple[float, float]] = {}
         """By sensor or input, when it was last heard and its longest recent gap."""
 
@@ -68,6 +71,8 @@ class Track:
             "rhythms": dict(self.rhythms),
             "prior": self.prior,
             "resets": [self.resets, self.filter_resets],
+            "origin": self.origin,
+            "trail": list(self.trail),
         }
         if whole:
             anchor = self.history.keep_one_anchor()
@@ -84,6 +89,8 @@ class Track:
         track.rhythms = {name: (t, gap) for name, (t, gap) in state["rhythms"].items()}
         track.resets, track.filter_resets = map(int, state["resets"])
         track.prior = list(state["prior"])
+        if origin := state.get("origin"):
+            track.origin, track.trail = (float(origin[0]), float(origin[1])), list(state["trail"])
         anchor = pf.load(state["anchor"]) if state.get("anchor") else saved
         track.history = History(window, anchor, float(state["latest"]))
         if "history" in state:

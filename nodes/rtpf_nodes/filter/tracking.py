@@ -10,6 +10,7 @@ from rtpf_nodes.filter.door import Door
 from rtpf_nodes.filter.fleet import Fleet
 from rtpf_nodes.filter.history import Entry, History
 from rtpf_nodes.filter.mender import Mender
+from rtpf_nodes.filter.position import Origin, same
 from rtpf_nodes.filter.steps import Pace, Work, fuse
 from rtpf_nodes.filter.track import Track
 from rtpf_nodes.jumps import Ruling
@@ -73,6 +74,23 @@ class Tracking:
         self._begin_history(track, -math.inf)
         self._door.forget(track.vehicle)
         track.rhythms.clear()
+        track.trail.clear()
+
+    def place(self, track: Track, origin: Origin) -> None:
+        """What is known in one frame says nothing in another, so a new origin is a new start."""
+        if track.origin and not same(track.origin, origin):
+            begun = math.isfinite(track.history.latest)
+            if begun or not track.vehicle:
+                self._note_move(track, track.origin, origin)
+            if begun:
+                self._restart(track, "its origin has changed")
+        track.origin = origin
+
+    def _note_move(self, track: Track, *origins: Origin) -> None:
+        self._tally.counts["origin_changes"] += 1
+        if self._tally.counts["origin_changes"].bit_count() == 1:
+            old, new = ("{:.7f}°, {:.7f}°".format(*map(math.degrees, each)) for each in origins)
+            self._tally.warn(f"{topics.of(track.vehicle, 'origin')} has moved from {old} to {new}")
 
     def _begin_history(self, track: Track, floor: float) -> None:
         self._mender.abandon(track, Refused("late", "it is from before a reset"))
