@@ -13,9 +13,12 @@ from rtpf_launch.changes import apply_change
 from rtpf_launch.finding import blame, build_instrument
 from rtpf_nodes.errors import UsageError, printable
 from rtpf_nodes.messages import from_calibration
+from rtpf_nodes.sources.formats import FILES, reader_of
+from rtpf_nodes.sources.readings import read_columns
 from rtpf_nodes.stored import CALIBRATION
 from rtpf_nodes.tables.columns import find_columns
 from rtpf_nodes.tables.table import Table
+from rtpf_nodes.tally import Tally
 from rtpf_nodes.wire import Fields
 
 _LIVE = ("t", "version", "factors")  # of a calibration message, and of no use in a file
@@ -39,10 +42,14 @@ def calibrate(
     for change in changes:
         apply_change(options, change)
     instrument = build_instrument(kind, options, Path(), "--sensor")
-    table = Table(path, _MARKS[decimal])
-    chosen = _chosen(choices)
-    found = find_columns(table, instrument.columns, instrument.hints, chosen)
-    columns = _read(table, instrument, found, chosen)
+    chosen, footer = _chosen(choices), []
+    if reader_of(path) in (None, FILES[".csv"]):
+        table = Table(path, _MARKS[decimal])
+        found = find_columns(table, instrument.columns, instrument.hints, chosen)
+        columns, footer = _read(table, instrument, found, chosen), table.footer
+        labels = {name: table.label(found[name]) for name in columns}
+    else:
+        columns, labels = read_columns(path, instrument, chosen, Tally("calibrate"))
     holes = [np.isnan(values) for values in columns.values() if values.dtype == float]
     with blame(str(path)):
         result = instrument.fit(columns)
@@ -50,10 +57,10 @@ def calibrate(
         "sensor": kind,
         "options": json.loads(json.dumps(options, default=str)),
         "file": path.name,
-        "columns": {name: table.label(found[name]) for name in columns},
-        "rows": len(table.lines),
+        "columns": labels,
+        "rows": len(holes[0]),
         "incomplete_rows": int(np.any(holes, axis=0).sum()),
-        "footer_lines": table.footer,
+        "footer_lines": footer,
     } | {k: v for k, v in from_calibration(result, 0.0).items() if k not in _LIVE}
     if output:
         CALIBRATION.write(output, summary)

@@ -43,7 +43,8 @@ def read_any(rig: Rig, model: "Model | None", log: Path, tally: Tally) -> Iterat
         return read_arrivals(log, rig.calibrator.sensors)
     mapper = build_mapper(rig, model, tally)
     records = formats.read_records(log, tally, mapper.wanted)
-    return ((*line, None) for line in mapper.read(records, log.name))
+    everything = formats.read_records(log, tally)
+    return ((*line, None) for line in mapper.read(records, log.name, everything))
 
 
 def build_format(rig: Rig, model: "Model | None", tally: Tally) -> Any:

@@ -3,7 +3,6 @@
 import itertools
 import math
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 from rtpf_launch import assembly, mapped, sources
@@ -45,10 +44,8 @@ def source(
         raise rig.error("source.listen", "it is missing; give it, or --listen")
     if not publish:
         raise UsageError("give --publish, or source.publish in the rig")
-    listening = Listening(table.listen, playing.wait_for, table.silence, memory)
+    listening = Listening(table.listen, playing.wait_for, table.duration, table.silence, memory)
     restarted = bool(memory and memory.exists())
-    if restarted:
-        listening = replace(listening, wait_for=())
     pin(table.core)
     if any("latitude" in each.fields or each.function for each in rig.map):
         import rtpf_nodes.geodesy  # noqa: F401  (so that the first fix does not wait for it)

@@ -98,7 +98,9 @@ def node(
 
 
 def calibrate(
-    file: Annotated[Path, Argument(metavar="FILE", help="A table of readings, such as CSV.")],
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="A table, such as CSV, or an autopilot's log.")
+    ],
     sensor: Annotated[
         str,
         Option(
@@ -112,7 +114,7 @@ def calibrate(
     ] = None,
     column: Annotated[
         list[str] | None,
-        Option(metavar="NAME=COLUMN", help="A column of the file, by name or number from 1."),
+        Option(metavar="NAME=COLUMN", help="By name or number from 1, or as RECORD.field."),
     ] = None,
     decimal: Annotated[
         str | None, Option(metavar="MARK", help="point or comma, if the file does not show it.")

@@ -78,8 +78,7 @@ def launch(
     changes += inject_change(str(source), inject)
     if source and speed is not None:
         changes.append(f"{source}.speed={speed}")
-    generated = source == "source" and loaded.source and not loaded.source.listen
-    if (source == "simulator" or generated) and duration is not None:
+    if source in ("simulator", "source") and duration is not None:
         changes.append(f"{source}.duration={duration}")
         duration = None
 

@@ -13,6 +13,7 @@ from rtpf_launch.options import (
     Follow,
     Inject,
     Insecure,
+    Json,
     Key,
     Listen,
     Log,
@@ -192,6 +193,27 @@ def echo(
     sources = _endpoints(endpoints, subscribe)
     access = access_from(key, trust=trust)
     serve(lambda sockets: echo(sockets.subscriber(), sources, topic or [], count), access=access)
+
+
+def inspect(
+    target: Annotated[
+        str, Argument(metavar="LOG|RIG|ADDRESS", help="An address is like udp://127.0.0.1:14550.")
+    ],
+    form: Annotated[str, Option("--format", help="Of what comes to an address.")] = "mavlink",
+    changes: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Of the rig, or the format.")
+    ] = None,
+    only: Annotated[list[str] | None, Option("--record", help="Show and map this one.")] = None,
+    duration: Duration = 5.0,
+    insecure: Annotated[bool, Option("--insecure", help="Listen beyond loopback.")] = False,
+    as_json: Json = False,
+) -> None:
+    """List the records and fields of a log or a source, and print a map to start from."""
+    from rtpf_launch.inspecting import inspect
+
+    if not (duration and 0 < duration < 1e9):
+        raise UsageError("--duration must be a positive number of seconds")
+    inspect(target, form, changes or [], only or [], duration, insecure, as_json)
 
 
 def _endpoints(arguments: list[str] | None, options: list[str] | None) -> list[str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -19,16 +20,18 @@ from rtpf_sims.faults import Injector
 
 _MOST_EARLY = 10_000  # messages that are held for nodes that are still starting
 _QUIET = 5.0  # s without a message, after which the node says why
-_LOOK = 0.05  # s
+_LOOK = 0.1  # s
 
 
 @dataclass(frozen=True)
 class Listening:
     """It holds its messages until the nodes in `wait_for` have subscribed, and ends its stream
-    once the link has been silent for `silence` (s). `memory` is a file for its successor."""
+    after `duration` (s), or once the link has been silent for `silence` (s). `memory` is a file
+    for its successor."""
 
     address: str
     wait_for: Sequence[str] = ()
+    duration: float | None = None
     silence: float | None = None
     memory: Path | None = None
 
@@ -47,16 +50,17 @@ class LiveNode(Sender):
         self._listening, self._link, self._decoder, self._mapper = listening, link, decoder, mapper
         self._early = deque[Message](maxlen=_MOST_EARLY) if listening.wait_for else None
         self._began, self._heard = time.monotonic(), 0.0
+        self._ends: float | None = None
         if listening.memory and listening.memory.exists():
             kept = json.loads(listening.memory.read_text())
-            self._began, origin = kept["began"], kept["origin"]
+            self._began, self._ends, origin = kept["began"], kept["ends"], kept["origin"]
             mapper.places.origin = origin and tuple(origin)
         self._remember()
 
     def _remember(self) -> None:
         """So that a restart moves neither the origin nor the clock of arrivals."""
         if file := self._listening.memory:
-            kept = {"began": self._began, "origin": self._mapper.places.origin}
+            kept = {"began": self._began, "ends": self._ends, "origin": self._mapper.places.origin}
             (draft := file.with_suffix(".new")).write_text(json.dumps(kept))
             draft.replace(file)
 
@@ -75,17 +79,21 @@ class LiveNode(Sender):
         """Returns when the stream has ended."""
         self.state = "ready"
         self.report()
-        awaited, silence = set(self._listening.wait_for), self._listening.silence
+        awaited = set(self._listening.wait_for)
         await self.publisher.until(lambda: awaited <= self.publisher.marks("node"))
         early, self._early = self._early, None
         self.report()  # with the origin, which may have been pushed out
         for message in early or ():
             self._send(*message)
-        explain = time.monotonic() + _QUIET
-        while not (silence and self._heard and time.monotonic() > self._heard + silence):
-            await asyncio.sleep(_LOOK if silence else _QUIET)
-            if explain and time.monotonic() >= explain:
-                explain = 0.0 if self._heard else explain + 12 * _QUIET
+        now, silence = time.monotonic(), self._listening.silence or math.inf
+        explain = now + _QUIET
+        if self._ends is None:
+            self._ends = now + (self._listening.duration or math.inf)
+            self._remember()
+        while now < self._ends and (now < self._heard + silence or not self._heard):
+            await asyncio.sleep(_LOOK)
+            if (now := time.monotonic()) >= explain:
+                explain += 12 * _QUIET
                 self._explain()
 
     def _explain(self) -> None:

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
 
 from rtpf.errors import Refused
 from rtpf.fields import number
@@ -12,6 +11,7 @@ from rtpf.functions import explain
 from rtpf_nodes import topics
 from rtpf_nodes.errors import UsageError
 from rtpf_nodes.sources.entries import Entry, is_vehicle
+from rtpf_nodes.sources.lookup import Lookup
 from rtpf_nodes.sources.places import Places
 from rtpf_nodes.sources.records import Record
 from rtpf_nodes.sources.values import Look, Misfit, named
@@ -33,25 +33,27 @@ class Mapper:
         self._routes: dict[str, list[tuple[Entry, Look]]] = {}
         self._fitted: set[tuple[Entry, str]] = set()
         self._misfits: dict[Entry, str] = {}
-        self._watched: dict[str, set[tuple[str, str | None]]] = {}
-        for entry in entries:
-            for other, dot, field in (name.partition(".") for name in entry.names):
-                if dot:
-                    self._watched.setdefault(other, set()).add((field, entry.vehicle_field))
-        self._latest: dict[tuple[str, str, str], tuple[Any, str | None, float]] = {}
+        self._lookup = Lookup(entries, tally)
         self._due: dict[tuple[Entry, str], float] = {}
         self._vehicles: set[str] = set()
-        self._now = 0.0
+        self._fed: set[str] = set()
 
     @property
     def wanted(self) -> set[str] | None:
         """The names of the records that it uses, or None if it may use any."""
         if all(entry.records for entry in self._entries):
-            return {name for each in self._entries for name in each.records} | {*self._watched}
+            return {name for each in self._entries for name in each.records} | {
+                *self._lookup.watched
+            }
         return None
 
-    def read(self, records: Iterable[Record], source: str) -> Iterator[tuple[int, str, Fields]]:
-        """A whole file, with each record's number. A map that does not fit is a UsageError."""
+    def read(
+        self, records: Iterable[Record], source: str, everything: Iterable[Record] | None = None
+    ) -> Iterator[tuple[int, str, Fields]]:
+        """A whole file, with each record's number. A map that does not fit is a UsageError.
+
+        If `records` has only those that are `wanted`, the error tells of `everything`.
+        """
         for count, record in enumerate(records, 1):
             for topic, fields in self.take(record):
                 yield count, topic, fields
@@ -59,13 +61,15 @@ class Mapper:
                 self._check(source, ended=count >= _ALONE)
         self._check(source, ended=True)
         if not self.tally.counts["mapped"]:
-            offers = named(f"{name} ({count})" for name, count in self.kinds.most_common())
+            offers = named({r.name: None for r in everything} if everything else self.kinds)
             counts = self.tally.counts + self.tally.refused
             why = self.tally.last_error or named(f"{n} {key}" for key, n in counts.items())
             raise UsageError(
                 f"the map makes no message of {source} ({why}); its records are {offers}; "
                 "`rtpf inspect` lists their fields"
             )
+        if idle := {each.topic for each in self._entries if not each.optional} - self._fed:
+            self.tally.warn(f"the map makes no message of {source} for {named(sorted(idle))}")
 
     def _check(self, source: str, ended: bool) -> None:
         for entry, problem in self._misfits.items():
@@ -81,49 +85,36 @@ class Mapper:
                 self.tally.counts["too_many_kinds"] += 1
                 return []
             fitting = (each for each in self._entries if name in (each.records or [name]))
-            route = self._routes[name] = [(each, partial(self._look, each)) for each in fitting]
+            route = self._routes[name] = [
+                (each, partial(self._lookup.look, each)) for each in fitting
+            ]
         self.kinds[name] += 1
-        clock = arrived if record.t is None else record.t
-        self._now = self._now if clock is None else clock
+        if (now := arrived if record.t is None else record.t) is not None:
+            self._lookup.now = now
         for entry, look in route:
             try:
                 if (entry, name) in self._fitted or self._fits(entry, record):
                     self._apply(entry, record, look, arrived, messages)
             except Refused as error:
-                if isinstance(error, Misfit) and arrived is None:
-                    self._misfits[entry] = str(error)
-                else:
-                    self.tally.refuse(error, f"{entry.place}, {name} {self.kinds[name]}")
-        for field, key in self._watched.get(name, ()):
-            vehicle = _identity(record, key)
-            known = (value := record.fields.get(field)) is not None and value == value
-            if known and len(self._latest) < 100 * _MOST_VEHICLES:
-                self._latest[name, field, vehicle] = value, record.units.get(field), self._now
+                self._refuse(error, entry, name, arrived)
+        for entry, misfit in self._lookup.remember(record):
+            if not entry.records or not self.kinds.keys().isdisjoint(entry.records):
+                self._refuse(misfit, entry, name, arrived)
         return messages
 
+    def _refuse(self, error: Refused, entry: Entry, name: str, arrived: float | None) -> None:
+        if isinstance(error, Misfit) and arrived is None:
+            self._misfits[entry] = str(error)
+        else:
+            self.tally.refuse(error, f"{entry.place}, {name} {self.kinds[name]}")
+
     def _fits(self, entry: Entry, record: Record) -> bool:
-        for name in entry.names:
-            other, dot, field = name.partition(".")
-            if name in record.fields or (dot and (other != record.name or field in record.fields)):
-                continue
+        if misfit := self._lookup.lacks(entry, record):
             if entry.optional or (not entry.records and len(self.kinds) > 1):
                 return False
-            has = named(record.fields)
-            raise Misfit("missing_field", f"{record.name} has no field {name!r}; it has {has}")
+            raise misfit
         self._fitted.add((entry, record.name))
         return True
-
-    def _look(self, entry: Entry, record: Record, name: str) -> tuple[Any, str | None]:
-        if name in record.fields or "." not in name:
-            return record.fields.get(name), record.units.get(name)
-        other, _, field = name.partition(".")
-        if other == record.name and (value := record.fields.get(field)) is not None:
-            return value, record.units.get(field)
-        found = self._latest.get((other, field, _identity(record, entry.vehicle_field)))
-        if found and abs(self._now - found[2]) <= entry.max_age:
-            return found[:2]
-        self.tally.counts["no_recent_value"] += 1
-        return None, None
 
     def _apply(
         self, entry: Entry, record: Record, look: Look, arrived: float | None, out: list[Message]
@@ -131,7 +122,7 @@ class Mapper:
         counts, vehicle = self.tally.counts, self._vehicle(entry, record)
         t = entry.stamps.read(record, look, arrived, vehicle)
         if t is not None and record.t is None and arrived is None:
-            self._now = t
+            self._lookup.now = t
         for name, holds in entry.when.items():
             if not holds(look(record, name)[0]):
                 counts["unmet"] += 1
@@ -161,11 +152,12 @@ class Mapper:
             out += self.places.announce(vehicle, t)
             out.append((topics.of(vehicle, entry.topic), {"t": t} | fields))
             counts["mapped"] += 1
+            self._fed.add(entry.topic)
 
     def _vehicle(self, entry: Entry, record: Record) -> str:
         if entry.vehicle_field is None:
             return entry.vehicle
-        name = entry.vehicle + (own := _identity(record, entry.vehicle_field))
+        name = entry.vehicle + (own := self._lookup.identity(entry, record))
         if name not in self._vehicles or not own:
             if not (own and is_vehicle(name)):
                 raise Refused("vehicle", f"{own[:80]!r} cannot be a vehicle's name")
@@ -173,12 +165,6 @@ class Mapper:
                 raise Refused("vehicle", f"there are more than {_MOST_VEHICLES} vehicles")
             self._vehicles.add(name)
         return name
-
-
-def _identity(record: Record, field: str | None) -> str:
-    if field is None or (value := record.fields.get(field)) is None:
-        return ""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _called(function: Callable[[Fields, Record], object], fields: Fields, record: Record) -> Fields:

@@ -48,7 +48,10 @@ class Stamps:
             return self._start + (self._counts[vehicle] - 1) / self._rate
         first, second = (arrived, record.t) if self._arrival else (record.t, arrived)
         if first is None and second is None:
-            raise Misfit("no_time", 'the record has no time; give t = "FIELD [s]" or { rate = HZ }')
+            if not self._counts:
+                raise Misfit("no_time", 'it has no time; give t = "FIELD [s]" or { rate = HZ }')
+            raise Refused("no_time", "it has no time")
+        self._counts[""] = 1
         return second if first is None else first
 
     def _of_field(self, value: Value, record: Record, look: Look, vehicle: str) -> float | None:

@@ -88,6 +88,8 @@ class Value:
         if name is None and self._like:
             raise ValueError("the source states no unit")
         found = unit(name or "1")
+        if not self._unit and abs(self._scale) != 1 and (found.scale != 1 or found.offset):
+            raise ValueError(f"`scale` may or may not be meant to convert the stated unit {name!r}")
         if name and self._like and not is_unit(name, self._like):
             raise ValueError(f"the unit {name!r} cannot be turned into {self._like}")
         return found.scale, found.offset

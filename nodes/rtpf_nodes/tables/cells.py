@@ -89,13 +89,13 @@ def to_numbers(cells: Cells, mark: str) -> Floats:
     except ValueError:
         values = None
     if values is None:
-        values = np.array([_number(row, cell, mark) for row, cell in enumerate(cells.tolist())])
+        values = np.array([to_number(row, cell, mark) for row, cell in enumerate(cells.tolist())])
     if (beyond := np.isinf(values)).any():
         raise BadCell(int(beyond.argmax()), "is not finite; correct it, or leave the cell empty")
     return values
 
 
-def _number(row: int, cell: str, mark: str) -> float:
+def to_number(row: int, cell: str, mark: str) -> float:
     if is_missing(cell):
         return np.nan
     cell, other = cell.replace("\u2212", "-"), "," if mark == "." else "."

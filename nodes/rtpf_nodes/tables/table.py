@@ -35,6 +35,18 @@ def words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+", name)]
 
 
+def text_lines(path: Path, longest: int = -1) -> Iterator[str]:
+    """Each of at most `longest` characters."""
+    try:
+        # A unit in another encoding spoils only a name.
+        with open_text(path, "rt", "utf-8-sig", errors="replace") as file:
+            while line := file.readline(longest):
+                yield line
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"cannot read {path}: {cause}") from None
+
+
 class Table:
     """A file's rows, with columns counted from 0. Raises `UsageError`.
 
@@ -44,13 +56,7 @@ class Table:
 
     def __init__(self, path: Path, decimal: str | None = None) -> None:
         self.path, self._decimal = path, decimal
-        try:
-            # A unit in another encoding spoils only a name.
-            with open_text(path, "rt", "utf-8-sig", errors="replace") as file:
-                lines = file.readlines()
-        except (OSError, EOFError, zlib.error) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise UsageError(f"cannot read {path}: {cause}") from None
+        lines, self._before = self._load(), 0
         if any("\0" in line for line in lines[:10]):
             raise UsageError(f"{path} is not UTF-8 text; save it as CSV in UTF-8 (.gz if gzipped)")
         try:
@@ -66,24 +72,31 @@ class Table:
         heading = layout.heading.cells if layout.heading else []
         self.names = heading if len(heading) == self.width else []
         self.footer: list[int] = []
-        self._read(lines)
+        self._read(lines, layout.skip)
+        if not len(self.lines):
+            raise UsageError(f"{path} has no rows of numbers")
         sample = self._cells[:200, [i for i in layout.numeric if i < self.width]]
         self._marks = cells.shown_marks(np.strings.strip(sample).ravel().tolist())
 
-    def _read(self, lines: list[str]) -> None:
-        layout, numbers, blocks = self.layout, list[int](), []
-        end = self._end(lines)
-        rows = self._rows(lines[layout.skip : end], numbers)
+    def _load(self) -> list[str]:
+        return list(text_lines(self.path))
+
+    def _reject(self, line: int, problem: str) -> None:
+        raise UsageError(f"{self.path} line {line}: {problem}") from None
+
+    def _read(self, lines: list[str], skip: int) -> None:
+        numbers: list[int] = []
+        blocks: list[cells.Cells] = [np.empty((0, self.width), np.dtypes.StringDType())]
+        rows = self._rows(lines[skip : self._end(lines, skip)], self._before + skip, numbers)
         while block := list(itertools.islice(rows, _BLOCK)):
             blocks.append(np.array(block, dtype=np.dtypes.StringDType()))
-        if not blocks:
-            raise UsageError(f"{self.path} has no rows of numbers")
+        self._before += len(lines)
         self._cells, self.lines = np.concatenate(blocks), np.array(numbers)
 
-    def _end(self, lines: list[str]) -> int:
+    def _end(self, lines: list[str], skip: int) -> int:
         """Where the data stops, and totals, remarks or a row that was cut off follow."""
         layout, end = self.layout, len(lines)
-        while end > layout.skip:
+        while end > skip:
             line = lines[end - 1]
             row: list[str] = next(reader([line], layout.separator), [])
             if (given := trimmed(row)) and not COMMENT.match(line):
@@ -91,33 +104,37 @@ class Table:
                 data = is_data(given, layout.numeric) and not _SUMMARY.fullmatch(given[0])
                 if (data and not cut) or line.count('"') % 2:
                     break
-                self.footer.insert(0, end)
+                self.footer.insert(0, self._before + end)
             end -= 1
         return end
 
-    def _rows(self, lines: list[str], numbers: list[int]) -> Iterator[list[str]]:
+    def _rows(self, lines: list[str], skip: int, numbers: list[int]) -> Iterator[list[str]]:
         layout, width = self.layout, self.width
         repeats = [self.names, layout.units]  # where files were joined
         starts = {each[0] for each in repeats if each} | {""}
         kept = ("" if COMMENT.match(s) else _REMARK.sub("", s) if "#" in s else s for s in lines)
-        rows, line = reader(kept, layout.separator, strict=True), layout.skip
-        try:
-            for row in rows:
-                line = layout.skip + rows.line_num
-                if len(row) != width or row[0].strip() in starts:
-                    if not (row := trimmed(row)) or row in repeats:
-                        continue
-                    # Between spaces, nothing shows which cell is missing.
-                    if len(row) > width or (len(row) < width and layout.separator == " "):
-                        raise UsageError(
-                            f"{self.path} line {line}: {reprlib.repr(row)} has {len(row)} cells, "
-                            f"not {width}; correct it, or start the line with #"
-                        )
-                    row += [""] * (width - len(row))
-                numbers.append(line)
-                yield row
-        except csv.Error as error:
-            raise UsageError(f"{self.path} line {line + 1}: {error}; check its quotes") from None
+        rows, line = reader(kept, layout.separator, strict=True), skip
+        while True:
+            try:
+                row = next(rows, None)
+            except csv.Error as error:  # never just counted: an open quote swallows many rows
+                raise UsageError(
+                    f"{self.path} line {line + 1}: {error}; check its quotes"
+                ) from None
+            if row is None:
+                return
+            line = skip + rows.line_num
+            if len(row) != width or row[0].strip() in starts:
+                if not (row := trimmed(row)) or row in repeats:
+                    continue
+                # Between spaces, nothing shows which cell is missing.
+                if len(row) > width or (len(row) < width and layout.separator == " "):
+                    problem = f"{reprlib.repr(row)} has {len(row)} cells, not {width}"
+                    self._reject(line, f"{problem}; correct it, or start the line with #")
+                    continue
+                row += [""] * (width - len(row))
+            numbers.append(line)
+            yield row
 
     def label(self, index: int) -> str:
         """A column as messages name it."""
