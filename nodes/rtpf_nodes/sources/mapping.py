@@ -148,7 +148,7 @@ class Mapper:
             counts["incomplete"] += 1
         else:
             if every:
-                self._due[entry, vehicle] = t + every + (early if abs(early) < every / 2 else 0.0)
+                self._due[entry, vehicle] = t + every + (early if abs(early) < every else 0.0)
             out += self.places.announce(vehicle, t)
             out.append((topics.of(vehicle, entry.topic), {"t": t} | fields))
             counts["mapped"] += 1
