@@ -9,6 +9,7 @@ import numpy as np
 from rtpf import Gaussian, Model, Motion, Sensor, State
 from rtpf.arrays import Floats
 from rtpf.models import growth, radar
+from rtpf.models.terrain import Terrain
 from rtpf_sims import terrain
 from rtpf_sims.examples.systems import quadratic_motion
 from rtpf_sims.simulation import Script, Simulation
@@ -77,7 +78,7 @@ def navigator() -> Model:
 
 def calibrated_terrain() -> Model:
     """The `terrain` model with a known scale, since the peers carry no uncertain parameters."""
-    model = terrain.model()
+    model = Terrain(terrain.hills())
     altimeter = Sensor(
         model.sensors["radar"].function.function,
         noise={"clearance": Gaussian(0, 4)},

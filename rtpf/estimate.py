@@ -27,7 +27,7 @@ class Estimate:
 
     `stop` says what ended the sampling; it is "predict" if no reading was fused. `quality` is
     `n` over the number that the rule asked for, so 1 or more if it was met. `rejected` is
-    why this message's reading was not ("gated", "impossible" or "empty"), or None.
+    why this message's reading was not ("gated", "impossible", "empty" or "unmapped"), or None.
     `log_likelihood` is that of this reading given all before it. `elapsed` is in seconds of the
     filter's clock, and `overran` says that it passed the deadline. `calibration` has the
     version in use for each sensor with parameters. `resets` counts the filter's fresh starts.

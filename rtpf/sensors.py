@@ -48,6 +48,7 @@ class BaseSensor(ABC):
 
     function: UserFunction
     angles: list[bool]
+    applies: Callable[[Any, Any, Step], bool] | None = None
 
     def __init__(
         self,
@@ -116,6 +117,8 @@ class Sensor(BaseSensor):
     `noise` gives each channel's additive noise, and so names the channels. Those in `angles` are
     in radians and wrap. `context` names fields that come with each reading (`step.c.<name>`).
     `parameters` (`step.p.<name>`) are numbers, or priors if they are to be calibrated.
+    `applies(mean, std, step)` is given the last estimate, and says whether the function holds
+    wherever the state may be. If not, the reading is left out, for all particles alike.
     """
 
     def __init__(
@@ -127,7 +130,9 @@ class Sensor(BaseSensor):
         context: Iterable[str] = (),
         parameters: Mapping[str, Distribution | float] | None = None,
         correlation: Correlation | None = None,
+        applies: Callable[[Any, Any, Step], bool] | None = None,
     ) -> None:
+        self.applies = applies
         self.noise = Noise(noise, correlation, "a sensor's noise")
         super().__init__(self.noise.names, context, parameters)
         self.function = UserFunction(function, "the sensor", self.channels)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from rtpf.belief import Belief
 from rtpf.cloud import Cloud
@@ -13,7 +15,7 @@ from rtpf.engine import Engine
 from rtpf.errors import ModelError
 from rtpf.estimate import Estimate, Health, Stop
 from rtpf.fields import Fields
-from rtpf.functions import Step
+from rtpf.functions import Step, explain
 from rtpf.gate import add_doubt, health, streaks_after
 from rtpf.innovation import Innovation, Surprise, compare, innovation_of, judged, surprise_of
 from rtpf.legs import Legs
@@ -45,6 +47,7 @@ class Update(Drawing):
         self._reading: Reading | None = None
         self._recovery: Recovery | None = None
         self._far_out = self._fused = False
+        self._unused = "empty"
 
     def allow_for_dropouts(self, speaker: str = "", fields: Fields | None = None) -> None:
         """For a new update of a model with inputs. The input `speaker` may have sent `fields`."""
@@ -60,6 +63,9 @@ class Update(Drawing):
         reading = sensor.read(fields, now.t, now.inputs, parameters.values[name])
         if not reading.present:
             return
+        if sensor.applies and not self._applies(sensor.applies, reading):
+            self._unused = "unmapped"
+            return
         if parameters.sensitivity:
             reading = parameters.widen(name, reading)
         self._reading, origin, legs = reading, self._origin, self._legs
@@ -72,6 +78,17 @@ class Update(Drawing):
             if recovery.leg:
                 origin, legs = None, (recovery.leg,)
         self._start(origin, legs, reading)
+
+    def _applies(self, test: Callable[[Any, Any, Step], bool], reading: Reading) -> bool:
+        engine, cloud = self._engine, self._origin
+        if not cloud or engine.belief.legs:
+            cloud = engine.present(cloud, self._legs)
+        summary, named = cloud.summary(), engine.model.state_type._make
+        mean, std = named(summary[0].tolist()), named((summary[2:].diagonal() ** 0.5).tolist())
+        try:
+            return bool(test(mean, std, reading.step))
+        except Exception as error:
+            raise ModelError(f"the sensor's `applies`: {explain(error)}") from error
 
     def _doubt(self) -> None:
         """Tested now rather than at the end, when the deadline leaves no time for it."""
@@ -138,7 +155,7 @@ class Update(Drawing):
         old, recovery, name = engine.belief, self._recovery, self._sensor
         parameters, streaks, suspicions = self._parameters, old.streaks, old.suspicions
         wear, resets, search = self._wear, old.resets, old.search
-        rejected, log_likelihood = "empty" if self._sensor else None, 0.0
+        rejected, log_likelihood = self._unused if self._sensor else None, 0.0
         if reading:
             rejected, log_likelihood, fit = self._verdict()
             if recovery:

@@ -10,6 +10,7 @@ from rtpf import EffectiveSize, Fixed, Gaussian, ModelError, ParticleFilter
 from rtpf.derivatives import Differentiable
 from rtpf.functions import UserFunction, record
 from rtpf.models import beacons, growth, radar
+from rtpf.models.terrain import Terrain
 from rtpf_sims import terrain
 
 PROPOSALS = ["prior", "auxiliary", "linearised", "optimal", "adapted"]
@@ -263,7 +264,7 @@ def test_f11_far_from_zero_in_space_and_time_is_as_accurate(settings):
 
 
 def test_over_flat_ground_the_spread_grows_as_the_model_says():
-    model = terrain.model("flat")
+    model = Terrain(terrain.flat())
     pf = ParticleFilter(model, seed=1, n_max=20_000, marginalise=model.names[2:])
     for t in range(0, 601, 5):
         estimate = pf.update("radar", clearance=600, north=0, east=0, altitude=1200, t=t)

@@ -1,7 +1,6 @@
 """Building what a rig file describes."""
 
 import inspect
-import math
 import re
 import secrets
 import time
@@ -33,7 +32,7 @@ _MODELS = {
     "growth": "rtpf.models.growth:model",
     "radar": "rtpf.models.radar:model",
     "beacons": "rtpf.models.beacons:model",
-    "terrain": "rtpf_sims.terrain:model",
+    "terrain": "rtpf_launch.terrain:model",
 }
 
 
@@ -45,7 +44,7 @@ def build_model(rig: Rig) -> Model:
     model = _find(rig, "model", _MODELS.get(rig.model, rig.model))
     if callable(model):
         with _blame(rig, f"model: {rig.model}"):
-            model = model(**rig.options)
+            model = model(*[rig] * (rig.model == "terrain"), **rig.options)
     elif rig.options:
         raise rig.error("options", f"{rig.model} is not a function, and takes none")
     if not isinstance(model, Model):
@@ -109,7 +108,6 @@ def build_filtering(
     passing -= {f"meas/{name}" for name in model.sensors} | {f"input/{n}" for n in model.inputs}
     with _blame(rig, "filter.position"):
         position = Position(table.position.model_dump(), model) if table.position else None
-    origin = rig.origin
     settings = Settings(
         deadline=deadline,
         window=table.window,
@@ -122,7 +120,7 @@ def build_filtering(
         passing=passing,
         ready_made=ready_made,
         position=position,
-        origin=origin and (math.radians(origin.latitude), math.radians(origin.longitude)),
+        origin=rig.origin_for(model),
         sporadic={name for name, each in model.inputs.items() if each.sporadic},
     )
     return Filtering(partial(build_filter, rig, model), settings, outlet, tally or Tally("filter"))

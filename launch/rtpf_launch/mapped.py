@@ -1,6 +1,5 @@
 """A rig's map, and the logs and sources that are read through it."""
 
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -34,7 +33,7 @@ def build_mapper(rig: Rig, model: "Model | None", tally: Tally) -> Mapper:
                 entry.fit(model, passing)
         except ValueError as error:
             raise rig.error(place, error) from None
-    return Mapper(entries, tally, _origin(rig))
+    return Mapper(entries, tally, rig.origin_for(model))
 
 
 def read_any(rig: Rig, model: "Model | None", log: Path, tally: Tally) -> Iterator[Timed]:
@@ -52,15 +51,15 @@ def build_format(rig: Rig, model: "Model | None", tally: Tally) -> Any:
     if (table := rig.source) is None:
         raise rig.error("source", "the table is missing")
     seed = rig.seed if table.seed is None else table.seed
-    offered = {"folder": rig.path.parent, "origin": _origin(rig), "model": model}
+    offered: dict[str, Any] = {
+        "folder": rig.path.parent,
+        "origin": rig.origin_for(model),
+        "model": model,
+    }
+    if table.format in formats.GENERATED and rig.map:
+        offered["entries"] = build_mapper(rig, model, tally).entries
     try:
         options = table.model_extra or {}
         return formats.build(table.format, options, tally=tally, seed=seed, **offered)
     except (ValueError, UsageError) as error:
         raise rig.error("source", error) from None
-
-
-def _origin(rig: Rig) -> tuple[float, float] | None:
-    if rig.origin is None:
-        return None
-    return math.radians(rig.origin.latitude), math.radians(rig.origin.longitude)

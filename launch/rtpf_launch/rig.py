@@ -1,6 +1,7 @@
 """Rig files: reading one, applying the command line's changes, and checking the result."""
 
 import difflib
+import math
 import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -126,6 +127,10 @@ class OriginTable(_Table):
     latitude: Annotated[float, Field(ge=-90, le=90)]
     longitude: Annotated[float, Field(ge=-180, le=360)]
 
+    @property
+    def radians(self) -> tuple[float, float]:
+        return math.radians(self.latitude), math.radians(self.longitude)
+
 
 class MapTable(_Table):
     topic: str
@@ -217,6 +222,10 @@ class Rig(_Table):
     def outside(self) -> list[str]:
         """The endpoints of sources that are not the rig's own nodes."""
         return self.filter.subscribe + self.calibrator.subscribe
+
+    def origin_for(self, model: object) -> tuple[float, float] | None:
+        """Latitude and longitude (rad). A model with a map has an `origin` of its own."""
+        return self.origin.radians if self.origin else getattr(model, "origin", None)
 
     def load_access(self) -> "Access":
         """Reads the key files."""

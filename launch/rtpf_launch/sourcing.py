@@ -35,7 +35,9 @@ def source(
     if table.format in formats.GENERATED:
         end = table.duration or math.inf
         records = itertools.takewhile(lambda record: record.t <= end, built)
-        cues = in_order(line[1:] for line in mapper.read(records, table.format))
+        cues = in_order(built.disturb(line[1:] for line in mapper.read(records, table.format)))
+        if playing.skip:
+            tally.warn(f"flies the same flight again, to go on after message {playing.skip}")
         sources.deliver(rig, table, playing, cues, injector, publish, output, supervised, tally)
         return
     if output or table.lockstep or playing.lockstep:

@@ -5,12 +5,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rtpf import Grid, Model
-from rtpf.models import terrain
+from rtpf import Grid
 
 _CELLS, _SPACING = 512, 50.0
 _SPEED, _RADIUS, _ALTITUDE = 70.0, 4000.0, 1200.0
-_METRES_A_DEGREE = 111_195.0
 
 
 def hills(seed: int = 0) -> Grid:
@@ -23,27 +21,8 @@ def hills(seed: int = 0) -> Grid:
     return Grid(heights, origin=(corner, corner), spacing=(_SPACING, _SPACING))
 
 
-def survey(path: str) -> Grid:
-    """An .npz file's `elevation` (m; row 0 is north), with its middle at the origin.
-
-    Cells are `dx` by `dy` degrees, between the latitudes `ymin` and `ymax`.
-    """
-    try:
-        with np.load(path) as file:
-            heights, latitude = file["elevation"], math.radians((file["ymin"] + file["ymax"]) / 2)
-            north = -_METRES_A_DEGREE * float(file["dy"])
-            east = _METRES_A_DEGREE * float(file["dx"]) * math.cos(latitude)
-    except (KeyError, TypeError, ValueError):
-        raise ValueError(f"{path} is not an .npz of elevation, dx, dy, ymin and ymax") from None
-    rows, columns = heights.shape
-    return Grid(heights, (-north * (rows - 1) / 2, -east * (columns - 1) / 2), (north, east))
-
-
-def model(grid: str = "hills", seed: int = 0) -> Model:
-    """`grid` is "hills", "flat", or a file for `survey`."""
-    if grid == "flat":
-        return terrain.over(Grid(np.full((2, 2), 600.0), (0, 0), (1, 1)))
-    return terrain.over(hills(seed) if grid == "hills" else survey(grid))
+def flat() -> Grid:
+    return Grid(np.full((2, 2), 600.0), (0, 0), (1, 1))
 
 
 def flight(t: float, truth: Mapping[str, float]) -> dict[str, float]:
@@ -53,4 +32,7 @@ def flight(t: float, truth: Mapping[str, float]) -> dict[str, float]:
         "north": _RADIUS * math.cos(angle),
         "east": _RADIUS * math.sin(angle),
         "altitude": _ALTITUDE + 80 * math.sin(t / 15),
+        "roll": math.atan(_SPEED**2 / _RADIUS / 9.81),
+        "pitch": math.atan(80 / 15 * math.cos(t / 15) / _SPEED),
+        "yaw": math.remainder(angle + math.pi / 2, math.tau),
     }

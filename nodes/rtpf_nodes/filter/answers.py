@@ -62,7 +62,7 @@ class Answers:
         message["resets"], message["sensors"] = track.resets, track.sensors.copy()
         if silent := track.silent(estimate.t, name):
             message["silent"] = silent
-        if strained or silent:
+        if strained or silent or verdict.get("rejected") == "unmapped":
             message["health"] = max(message["health"], 1)
         if (position := self._settings.position) and track.origin:
             if topics.parse(entry.topic).local in position.topics and entry.t == estimate.t:
@@ -81,6 +81,8 @@ class Answers:
             track.hear(name, entry.t)
         if rejected == "empty" and counts["empty"] == 1:
             self.tally.warn(f"{entry.topic} at t = {entry.t} has none of the sensor's channels")
+        if rejected == "unmapped" and counts["unmapped"] == 1:
+            self.tally.warn(f"{entry.topic} at t = {entry.t} is not used: its map may not reach")
         if self.checksum is not None:
             numbers = estimate.mean.tobytes() + estimate.cov.tobytes()
             self.checksum = zlib.crc32(numbers, self.checksum)

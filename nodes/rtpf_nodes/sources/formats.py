@@ -22,8 +22,9 @@ records that the map uses, or is None, and it may leave out the others."""
 LIVE: dict[str, str] = {}
 """By `source.format`: a `Decoder`."""
 
-GENERATED: dict[str, str] = {}
-"""By `source.format`: a function that gives records with times, as fast as they are taken."""
+GENERATED: dict[str, str] = {"jsbsim": "jsbsim:Flown"}
+"""By `source.format`: gives records with times, as fast as they are taken. Its `disturb` puts the
+sensors' errors into the messages that the map makes of them."""
 
 
 def reader_of(path: Path) -> str | None:
@@ -46,7 +47,8 @@ def build(name: str, options: Mapping[str, Any], **offered: Any) -> Any:
     """A format's decoder or records. Raises ValueError.
 
     `options` are the rig's own keys for it. Of what is `offered`, it is given what it has a
-    parameter for: `tally`, `seed`, and the rig's `folder`, `origin` (rad, or None) and `model`.
+    parameter for: `tally`, `seed`, and the rig's `folder`, `origin` (rad, or None), `model` and
+    `entries`.
     """
     if name not in (known := LIVE | GENERATED):
         raise ValueError(f"format should be one of {', '.join(known)}, not {name!r}")

@@ -15,7 +15,8 @@ from rtpf_nodes.sources.records import Record
 Ground = Callable[[float, float], float]
 """Elevation (m) by north and east (m)."""
 
-_HEIGHT = 600.0  # m above the ground, if the start has none
+NAME = "jsbsim"
+_HEIGHT = 400.0  # m above the highest ground around, if the start has none
 _STRIDE, _REACH = 10.0, 20_000.0  # m, along a beam
 _NED = ("north", "east", "down")
 _COPIED = {
@@ -46,20 +47,21 @@ def fly(
     seed: int = 0,
     frame: LocalFrame | None = None,
     ground: Ground | None = None,
+    optional: Iterable[str] = (),
 ) -> Iterator[Record]:
     """Records from t = 0 without end, with all of `UNITS` and the properties among `fields`.
 
     `ground` and the inertial errors are in `frame`, whose origin is also the default start.
+    Names in `optional` need not be properties.
     """
-    start, plan = flight.start, flight.plan or [Leg(duration=math.tau)]
-    latitude, longitude = (frame.latitude, frame.longitude) if frame else (0.0, 0.0)
-    latitude = latitude if start.latitude is None else math.radians(start.latitude)
-    longitude = longitude if start.longitude is None else math.radians(start.longitude)
+    start, plan = flight.start, flight.plan or [Leg(duration=60)]
+    latitude, longitude = start.place((frame.latitude, frame.longitude)) if frame else start.place()
     frame, ground = frame or LocalFrame(latitude, longitude), ground or (lambda north, east: 0.0)
-    height = start.height or max(float(ground(*frame.local(latitude, longitude))), 0.0) + _HEIGHT
+    height = start.height or _HEIGHT + _highest(ground, *frame.local(latitude, longitude))
     place = (math.degrees(latitude), math.degrees(longitude), height)
     period = 1 / flight.rate
     aircraft = Aircraft(flight.aircraft, (*place, start.speed, start.heading), flight.wind, period)
+    fields = [*fields, *set(optional).intersection(aircraft.names())]
     named = {name: aircraft.reader(name, [*UNITS]) for name in fields if name not in UNITS}
     instruments = _Instruments(flight, aircraft, frame, ground)
     inertial = _drifting(flight.inertial, period, random.Random(f"{seed} inertial"))
@@ -67,11 +69,16 @@ def fly(
     for count, errors in enumerate(inertial):
         t = count / flight.rate
         values = instruments.read(t, errors) | {name: read() for name, read in named.items()}
-        yield Record("jsbsim", values, t, UNITS)
+        yield Record(NAME, values, t, UNITS)
         while t >= end - 1e-9:
             leg = next(legs)
             end, height = end + leg.duration, leg.height or height
         aircraft.advance(leg.bank, height)
+
+
+def _highest(ground: Ground, north: float, east: float) -> float:
+    steps = range(-8000, 8001, 500)
+    return max(0.0, *(float(ground(north + a, east + b)) for a in steps for b in steps))
 
 
 class _Instruments:
@@ -85,9 +92,9 @@ class _Instruments:
         self._mass = reader("inertia/mass-slugs")
         self._rates = [reader(f"velocities/{axis}i-rad_sec") for axis in "pqr"]
         self._spins = [reader(f"accelerations/{axis}idot-rad_sec2") for axis in "pqr"]
-        self._imu = from_euler(*map(math.radians, flight.imu.mounting or (0, 0, 0)))
+        self._imu = [*map(float, from_euler(*flight.imu.mounting or (0, 0, 0)))]
         radar = flight.radar.mounting
-        self._beam = radar and rotate(from_euler(*map(math.radians, radar)), (0, 0, 1))
+        self._beam = radar and rotate(from_euler(*radar), (0, 0, 1))
 
     def read(self, t: float, errors: dict[str, float]) -> dict[str, float]:
         values = {name: read() * unit for name, read, unit in self._copied}

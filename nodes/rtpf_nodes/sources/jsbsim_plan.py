@@ -1,14 +1,17 @@
-"""What a rig says of a flight in JSBSim. Angles are in degrees, and all else is SI."""
+"""What a rig says of a flight in JSBSim. Places, headings and banks are in degrees."""
 
-from typing import Annotated
+import math
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 Deviation = Annotated[float, Field(ge=0, le=1e9)]
 Size = Annotated[float, Field(ge=-1e9, le=1e9)]
 Pair = Annotated[list[Size], Field(min_length=2, max_length=2)]
 Triple = Annotated[list[Size], Field(min_length=3, max_length=3)]
 Height = Annotated[float, Field(gt=0, le=30_000)]
+
+_HOME = math.radians(45), math.radians(0)
 
 
 class _Table(BaseModel):
@@ -24,6 +27,12 @@ class Start(_Table):
     speed: Annotated[float, Field(gt=0, le=1000)] = 51.0
     heading: Size = 0.0
 
+    def place(self, usual: tuple[float, float] = _HOME) -> tuple[float, float]:
+        """Latitude and longitude (rad)."""
+        pairs = zip((self.latitude, self.longitude), usual, strict=True)
+        latitude, longitude = (other if own is None else math.radians(own) for own, other in pairs)
+        return latitude, longitude
+
 
 class Leg(_Table):
     """A positive `bank` turns right. Without a `height`, the one before is kept."""
@@ -34,7 +43,8 @@ class Leg(_Table):
 
 
 class Mount(_Table):
-    """A sensor's place from the centre of gravity (forward, right, down), and roll, pitch, yaw."""
+    """A sensor's place from the centre of gravity (forward, right, down), and its roll, pitch
+    and yaw (rad)."""
 
     lever_arm: Triple = [0.0, 0.0, 0.0]
     mounting: Triple | None = None
@@ -73,7 +83,21 @@ class Flight(_Table):
     rate: Annotated[float, Field(ge=0.1, le=1000)] = 50.0
     field: Triple = [22e-6, 0.0, 45e-6]
     grid: str | list[str] | None = None
+    grid_unit: str | None = None
     imu: Mount = Mount()
     radar: Mount = Mount()
     inertial: Inertial = Inertial()
     errors: dict[str, dict[str, ChannelError]] = {}
+
+
+def checked(options: dict[str, Any]) -> Flight:
+    """Raises ValueError."""
+    try:
+        return Flight.model_validate(options)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key, unknown = ".".join(map(str, first["loc"])), first["type"] == "extra_forbidden"
+        problem = (
+            first["msg"].replace("Input should", "should").replace("Field required", "missing")
+        )
+        raise ValueError(f"{key} is not a known key" if unknown else f"{key}: {problem}") from None

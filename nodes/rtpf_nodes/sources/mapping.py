@@ -28,7 +28,7 @@ class Mapper:
     def __init__(
         self, entries: Sequence[Entry], tally: Tally, origin: tuple[float, float] | None = None
     ) -> None:
-        self.tally, self.places, self._entries = tally, Places(origin), entries
+        self.tally, self.places, self.entries = tally, Places(origin), entries
         self.kinds = Counter[str]()
         self._routes: dict[str, list[tuple[Entry, Look]]] = {}
         self._fitted: set[tuple[Entry, str]] = set()
@@ -41,8 +41,8 @@ class Mapper:
     @property
     def wanted(self) -> set[str] | None:
         """The names of the records that it uses, or None if it may use any."""
-        if all(entry.records for entry in self._entries):
-            return {name for each in self._entries for name in each.records} | {
+        if all(entry.records for entry in self.entries):
+            return {name for each in self.entries for name in each.records} | {
                 *self._lookup.watched
             }
         return None
@@ -68,7 +68,7 @@ class Mapper:
                 f"the map makes no message of {source} ({why}); its records are {offers}; "
                 "`rtpf inspect` lists their fields"
             )
-        if idle := {each.topic for each in self._entries if not each.optional} - self._fed:
+        if idle := {each.topic for each in self.entries if not each.optional} - self._fed:
             self.tally.warn(f"the map makes no message of {source} for {named(sorted(idle))}")
 
     def _check(self, source: str, ended: bool) -> None:
@@ -84,7 +84,7 @@ class Mapper:
             if len(self._routes) >= _MOST_KINDS:
                 self.tally.counts["too_many_kinds"] += 1
                 return []
-            fitting = (each for each in self._entries if name in (each.records or [name]))
+            fitting = (each for each in self.entries if name in (each.records or [name]))
             route = self._routes[name] = [
                 (each, partial(self._lookup.look, each)) for each in fitting
             ]

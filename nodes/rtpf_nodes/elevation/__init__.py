@@ -1,0 +1,1 @@
+"""Elevation files, resampled into a local frame."""
