@@ -121,6 +121,7 @@ def build_filtering(
         ready_made=ready_made,
         position=position,
         origin=rig.origin_for(model),
+        map_origin=getattr(model, "origin", None),
         sporadic={name for name, each in model.inputs.items() if each.sporadic},
     )
     return Filtering(partial(build_filter, rig, model), settings, outlet, tally or Tally("filter"))

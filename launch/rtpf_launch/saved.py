@@ -37,6 +37,8 @@ def with_saved(model: Model, name: str, path: Path) -> Model:
     sensor.prior = Noise(parts, correlation, path.name)
     sensor.nominal = sensor.parameter_type._make(sensor.prior.mean.tolist())
     sensors = model.sensors | {name: sensor}
-    return Model(
-        model.state, model.motion, sensors, inputs=model.inputs, correlation=model.correlation
+    twin = copy.copy(model)  # a subclass keeps what it has added
+    Model.__init__(
+        twin, model.state, model.motion, sensors, inputs=model.inputs, correlation=model.correlation
     )
+    return twin

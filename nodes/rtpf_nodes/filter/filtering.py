@@ -19,7 +19,7 @@ from rtpf_nodes.filter.fleet import Fleet
 from rtpf_nodes.filter.history import Entry
 from rtpf_nodes.filter.journal import Journal
 from rtpf_nodes.filter.mender import Mender
-from rtpf_nodes.filter.position import frame_at, origin_of
+from rtpf_nodes.filter.position import check_frame, frame_at, origin_of
 from rtpf_nodes.filter.settings import Settings
 from rtpf_nodes.filter.steps import Pace, Work, complete
 from rtpf_nodes.filter.track import Track
@@ -70,6 +70,8 @@ class Filtering:
                     t = required(fields, "t")
                 t -= self.settings.delays.get(name, 0.0)
                 track = self.fleet.track(vehicle)
+                if self.settings.map_origin and track.origin:
+                    check_frame(track.origin, self.settings.map_origin)
                 entry = Entry(
                     topic, self._door.trimmed(local, fields), t, name in track.off, arrived
                 )

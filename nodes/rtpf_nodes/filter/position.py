@@ -36,6 +36,13 @@ def same(one: Origin, other: Origin) -> bool:
     return math.hypot(one[0] - other[0], math.remainder(one[1] - other[1], math.tau)) < _SAME
 
 
+def check_frame(origin: Origin, of_map: Origin) -> None:
+    """Raises `Refused`."""
+    if not same(origin, of_map):
+        given = "latitude = {!r}, longitude = {!r}".format(*map(math.degrees, origin))
+        raise Refused("origin", f"the model's map is in another frame; give [origin] {given}")
+
+
 class _Axis(NamedTuple):
     field: str | None
     sign: float

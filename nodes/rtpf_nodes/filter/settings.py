@@ -26,6 +26,7 @@ class Settings:
     ready_made: Collection[str]
     position: Position | None = None
     origin: Origin | None = None
+    map_origin: Origin | None = None  # if the model has a map, which serves no other frame
     sporadic: Collection[str] = ()
 
     @property
