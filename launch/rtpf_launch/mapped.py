@@ -55,6 +55,7 @@ def build_format(rig: Rig, model: "Model | None", tally: Tally) -> Any:
         "folder": rig.path.parent,
         "origin": rig.origin_for(model),
         "model": model,
+        "serial": (table.listen or "").startswith("serial:"),
     }
     if table.format in formats.GENERATED and rig.map:
         offered["entries"] = build_mapper(rig, model, tally).entries

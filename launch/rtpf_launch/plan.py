@@ -17,7 +17,7 @@ from rtpf_nodes.errors import UsageError
 from rtpf_nodes.node import SOURCES
 from rtpf_nodes.sources.formats import reader_of
 
-_TAKEN = (*SOURCES, "calibrator", "recorder", "supervisor", "start")
+_TAKEN = (*SOURCES, "calibrator", "relay", "recorder", "supervisor", "start")
 
 
 @dataclass
@@ -59,6 +59,7 @@ def plan(
     kinds = {rig.sender: rig.sender} if rig.sender else {}
     kinds |= dict.fromkeys(filter_names(rig), "filter")
     kinds |= {"calibrator": "calibrator"} if rig.calibrator.sensors else {}
+    kinds |= {"relay": "relay"} if rig.output else {}
     kinds |= {"recorder": "recorder"} if recording else {}
     given = {kind: getattr(rig, kind).publish for kind in kinds.values()}
     nodes = {
@@ -76,16 +77,24 @@ def plan(
         elif node.kind == "recorder" and recording:
             node.arguments += ["record", *rig.outside, f"--output={recording}"]
             node.arguments += _without_rig(rig, rig.recorder.core)
+        elif node.kind == "relay":
+            node.arguments += ["relay", *settings]
         else:
             node.arguments += _estimator(rig, node, settings, folder)
         node.arguments += [f"--publish={node.endpoint}", "--supervised"]
         for other in nodes.values():
-            if node.kind not in SOURCES and other.kind not in (node.kind, "recorder"):
+            if _listens(node.kind, other.kind):
                 other.subscribers.add(node.name)
                 node.arguments.append(f"--subscribe={other.endpoint}")
                 if (node.kind, other.kind) != ("filter", "calibrator"):
                     node.arguments.append(f"--follow={other.name}")
     return nodes
+
+
+def _listens(kind: str, to: str) -> bool:
+    if kind == "relay":
+        return to == "filter"
+    return kind not in SOURCES and to not in (kind, "relay", "recorder")
 
 
 def _source(rig: Rig, settings: list[str], folder: Path) -> list[str]:

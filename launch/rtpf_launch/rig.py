@@ -146,6 +146,22 @@ class MapTable(_Table):
     fields: dict[str, Any] = {}
 
 
+class OutputTable(_Table):
+    to: str
+    fields: Annotated[list[Any], Field(min_length=1)]
+    topic: Literal["estimate", "present", "forecast", "smoothed"] = "estimate"
+    vehicle: str = ""
+    format: Literal["text", "struct"] = "text"
+    separator: Annotated[str, Field(min_length=1)] = ","
+    terminator: str = "\n"
+    byte_order: Literal["little", "big"] | None = None
+    aligned: bool = False
+
+
+class RelayTable(_NodeTable):
+    publish: str | None = None
+
+
 class FleetTable(_Table):
     vehicles: list[str] = []
     split: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
@@ -196,6 +212,8 @@ class Rig(_Table):
     source: SourceTable | None = None
     origin: OriginTable | None = None
     map: list[MapTable] = []
+    output: list[OutputTable] = []
+    relay: RelayTable = RelayTable()
     recorder: RecorderTable = RecorderTable()
     supervisor: SupervisorTable = SupervisorTable()
     campaign: CampaignTable = CampaignTable()
@@ -292,8 +310,9 @@ def _describe(error: Any) -> str:
     known = list(_keys(Rig))
     if error["loc"][:2] == ("calibrator", "sensors"):
         return f"{key} is not one of the keys {', '.join(SensorTable.model_fields)}"
-    if error["loc"][0] == "map":
-        return f"{key} is not one of the keys {', '.join(MapTable.model_fields)}"
+    if len(error["loc"]) > 1 and error["loc"][0] in ("map", "output"):
+        table: type[_Table] = MapTable if error["loc"][0] == "map" else OutputTable
+        return f"{key} is not one of the keys {', '.join(table.model_fields)}"
     elsewhere = [each for each in known if each.split(".")[-1] == error["loc"][-1]]
     close = elsewhere or difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.7)
     return f"{key} is not a known key" + (f" (did you mean {close[0]}?)" if close else "")
@@ -304,5 +323,5 @@ def _keys(table: type[BaseModel]) -> Iterator[str]:
         yield name
         for kind in (field.annotation, *get_args(field.annotation)):
             tables = (*_Table.__subclasses__(), *_NodeTable.__subclasses__())
-            if kind in tables and kind not in (SensorTable, MapTable):
+            if kind in tables and kind not in (SensorTable, MapTable, OutputTable):
                 yield from (f"{name}.{key}" for key in _keys(kind))

@@ -20,7 +20,7 @@ class LocalFrame:
         if not (abs(latitude) <= math.pi / 2 and abs(longitude) <= 2 * math.pi):
             raise ValueError(f"({latitude}, {longitude}) is no latitude and longitude in radians")
         self.latitude, self.longitude = float(latitude), float(longitude)
-        self._earth = Geod(ellps="WGS84")
+        self._earth: Any = Geod(ellps="WGS84")
 
     def local(self, latitude: Any, longitude: Any) -> tuple[Any, Any]:
         """North and east. They are NaN for a latitude beyond a pole."""

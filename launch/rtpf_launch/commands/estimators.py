@@ -97,6 +97,21 @@ def node(
         print(json.dumps(summary))
 
 
+def relay(
+    rig: RigName,
+    subscribe: Subscribe = None,
+    publish: Publish = None,
+    changes: Changes = None,
+    follow: Follow = None,
+    supervised: Supervised = False,
+) -> None:
+    """Send a filter's estimates on as UDP datagrams, as the rig's [[output]] tables say."""
+    from rtpf_launch.relaying import run_relay
+    from rtpf_launch.rig import load_rig
+
+    run_relay(load_rig(rig, changes or []), subscribe or [], publish, follow or [], supervised)
+
+
 def calibrate(
     file: Annotated[
         Path, Argument(metavar="FILE", help="A table, such as CSV, or an autopilot's log.")

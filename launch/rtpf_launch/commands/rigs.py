@@ -87,12 +87,21 @@ def launch(
     launching.launch(load_rig(rig, changes), changes, duration, output, as_json)
 
 
-def init(folder: Annotated[Path, Argument(help="Created if need be.")] = Path()) -> None:
+def init(
+    folder: Annotated[Path, Argument(help="Created if need be.")] = Path(),
+    template: Annotated[
+        str | None, Option(metavar="NAME", help="flightgear: a rig and its protocol file.")
+    ] = None,
+) -> None:
     """Write a starter model and rig."""
-    files = [Path(__file__).parents[1] / "starter" / name for name in ("model.py", "rig.toml")]
+    starter = Path(__file__).parents[1] / "starter"
+    known = sorted(each.parent.name for each in starter.glob("*/rig.toml"))
+    if template is not None and template not in known:
+        raise UsageError(f"--template should be one of {', '.join(known)}, not {template!r}")
+    files = sorted((starter / (template or "")).glob("*.*"))
     if taken := [str(folder / file.name) for file in files if (folder / file.name).exists()]:
         raise UsageError(f"{' and '.join(taken)} would be overwritten; choose another folder")
     folder.mkdir(parents=True, exist_ok=True)
     for file in files:
         shutil.copyfile(file, folder / file.name)
-    print(f"Wrote model.py and rig.toml. Try: rtpf launch {folder / 'rig.toml'}")
+    print(f"Wrote {', '.join(file.name for file in files)}. Try: rtpf launch {folder / 'rig.toml'}")

@@ -19,7 +19,11 @@ FILES: dict[str, str] = {
 """By suffix: `read(path, tally)` gives records. If it takes `wanted`, that has the names of the
 records that the map uses, or is None, and it may leave out the others."""
 
-LIVE: dict[str, str] = {}
+LIVE: dict[str, str] = {
+    "text": "delimited:Delimited",
+    "struct": "packed:Packed",
+    "xplane": "packed:XPlane",
+}
 """By `source.format`: a `Decoder`."""
 
 GENERATED: dict[str, str] = {"jsbsim": "jsbsim:Flown"}
@@ -48,7 +52,7 @@ def build(name: str, options: Mapping[str, Any], **offered: Any) -> Any:
 
     `options` are the rig's own keys for it. Of what is `offered`, it is given what it has a
     parameter for: `tally`, `seed`, and the rig's `folder`, `origin` (rad, or None), `model` and
-    `entries`.
+    `entries`, and whether its link is `serial`.
     """
     if name not in (known := LIVE | GENERATED):
         raise ValueError(f"format should be one of {', '.join(known)}, not {name!r}")

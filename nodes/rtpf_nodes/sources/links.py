@@ -84,19 +84,27 @@ class SerialLink:
             port.close()
 
 
+def udp_place(address: str) -> tuple[str, int] | None:
+    """Host and port, if it is like udp://HOST:PORT."""
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(address)
+        if address == f"udp://{parts.netloc}" and (host := parts.hostname) and parts.port:
+            return {"localhost": "127.0.0.1", "*": "0.0.0.0"}.get(host, host), parts.port
+    return None
+
+
 def open_link(
     address: str, tally: Tally, insecure: bool = False, patient: bool = False
 ) -> UdpLink | SerialLink:
     with contextlib.suppress(ValueError):
         parts = urlsplit(address)
-        if address == f"udp://{parts.netloc}" and parts.hostname and parts.port:
-            host = {"localhost": "127.0.0.1", "*": "0.0.0.0"}.get(parts.hostname, parts.hostname)
-            if not (insecure or is_loopback(host)):
+        if place := udp_place(address):
+            if not (insecure or is_loopback(place[0])):
                 raise UsageError(
                     f"anyone who can reach {address} could send false readings; listen on "
                     "127.0.0.1, or set insecure = true in the rig"
                 )
-            return UdpLink(address, host, parts.port)
+            return UdpLink(address, *place)
         query = {"baud": "57600"} | dict(parse_qsl(parts.query, strict_parsing=True))
         if parts.scheme == "serial" and parts.path and len(query) == 1 and int(query["baud"]) > 0:
             return SerialLink(parts.netloc + parts.path, int(query["baud"]), tally, patient)

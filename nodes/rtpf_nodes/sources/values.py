@@ -3,6 +3,7 @@
 import math
 import re
 import reprlib
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from numbers import Real
 from typing import Any, TypeAlias
@@ -104,6 +105,20 @@ def as_table(given: Any) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise ValueError('it should be a number, a table, or a text such as "-alt [ft]"')
     return dict(given)
+
+
+def names_and_units(fields: Any) -> tuple[list[str], dict[str, str]]:
+    """Of a list like ["t", "alt [ft]"], by which a rig names a record's fields."""
+    if not (isinstance(fields, list) and fields and all(type(each) is str for each in fields)):
+        raise ValueError('fields should be a list of names, like ["t", "alt [ft]"]')
+    tables = list(map(as_table, fields))
+    names = [each["field"] for each in tables]
+    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise ValueError(f"the field {twice[0]!r} is named twice")
+    units = {each["field"]: each["unit"] for each in tables if "unit" in each}
+    for name in units.values():
+        unit(name)
+    return names, units
 
 
 def _terms(text: str) -> list[tuple[float, str]]:
