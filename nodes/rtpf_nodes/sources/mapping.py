@@ -89,7 +89,7 @@ class Mapper:
                 (each, partial(self._lookup.look, each)) for each in fitting
             ]
         self.kinds[name] += 1
-        if (now := arrived if record.t is None else record.t) is not None:
+        if (now := arrived if record.t is None else record.t) is not None and now == now:
             self._lookup.now = now
         for entry, look in route:
             try:

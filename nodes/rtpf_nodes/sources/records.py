@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Protocol
 class Record(NamedTuple):
     """One row, packet or sample, with its fields under the source's own names and in its units.
 
-    `t` (s) is on the source's clock, if the format has one. `units` has those that it states.
+    `t` (s) is on the source's clock, if the format has one, and NaN if this record lacks it.
+    `units` has those that it states.
     """
 
     name: str

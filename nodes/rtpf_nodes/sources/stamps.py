@@ -13,6 +13,7 @@ from rtpf_nodes.sources.units import unit
 from rtpf_nodes.sources.values import Look, Misfit, Value, as_table, check_keys, finite
 
 _DAY = 86_400.0  # s
+_BASES = 't = "FIELD [s]", t = { field = "FIELD", format = "%d.%m.%Y %H:%M" } or t = { rate = HZ }'
 _TIME_OF_DAY = re.compile(r"(\d+):(\d\d):(\d\d(?:\.\d*)?)")
 
 
@@ -48,15 +49,14 @@ class Stamps:
             return self._start + (self._counts[vehicle] - 1) / self._rate
         first, second = (arrived, record.t) if self._arrival else (record.t, arrived)
         if first is None and second is None:
-            if not self._counts:
-                raise Misfit("no_time", 'it has no time; give t = "FIELD [s]" or { rate = HZ }')
-            raise Refused("no_time", "it has no time")
-        self._counts[""] = 1
-        return second if first is None else first
+            raise Misfit("no_time", f"its time is not plain; give {_BASES}")
+        if (t := second if first is None else first) != t:
+            raise Refused("no_time", "its time is missing, or cannot be read")
+        return t
 
     def _of_field(self, value: Value, record: Record, look: Look, vehicle: str) -> float | None:
         raw, stated = look(record, value.terms[0][1])
-        if isinstance(raw, str):
+        if isinstance(raw, str) and not (self._unit or self._wraps):
             text = " ".join(str(look(record, name)[0]) for _, name in value.terms)
             t = seconds(text, self._format)
             return self._unwrapped(t + self._start, _DAY * (abs(t) < _DAY), vehicle)

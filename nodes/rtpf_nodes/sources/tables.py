@@ -1,7 +1,7 @@
 """CSV logs: each row is a record."""
 
-import contextlib
 import itertools
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,18 +26,27 @@ def read(path: Path, tally: Tally) -> Iterator[Record]:
     titles = table.names or [""] * table.width
     names = [n if n and titles.count(n) == 1 else str(i) for i, n in enumerate(titles, 1)]
     below = dict(zip(names, (each.strip("()[] -") for each in table.layout.units), strict=False))
-    units = {name: stated for name in names if (stated := below.get(name) or bracketed(name))}
-    # MAVLink's thousandth of g is a milligauss in most headers.
-    units |= {name: "mG?" for name, stated in units.items() if stated == "mG"}
+    units = {name: _unit(given) for name in names if (given := below.get(name) or bracketed(name))}
     rows = (dict(zip(names, row, strict=True)) for row in table)
     first = list(itertools.islice(rows, 100))
     stamps = _clock(first, units)
     for fields in itertools.chain(first, rows):
-        record, t = Record("row", fields, None, units), None
-        if stamps:
-            with contextlib.suppress(Refused):
-                t = stamps.read(record, _look, None, "")
-        yield Record("row", fields, t, units)
+        yield Record("row", fields, _time(stamps, fields, units) if stamps else None, units)
+
+
+def _unit(stated: str) -> str:
+    """MAVLink's thousandth of g, mG, is a milligauss in most headers, so it is left unknown."""
+    if stated.lower() in ("g", "mg"):
+        return f"{stated}?" if stated == "mG" else stated
+    return stated.lower() if not is_unit(stated) and is_unit(stated.lower()) else stated
+
+
+def _time(stamps: Stamps, fields: dict[str, Any], units: dict[str, str]) -> float:
+    try:
+        t = stamps.read(Record("row", fields, None, units), _look, None, "")
+    except Refused:
+        t = None
+    return math.nan if t is None else t
 
 
 def _look(record: Record, name: str) -> tuple[Any, str | None]:
@@ -48,18 +57,21 @@ def _clock(rows: list[dict[str, Any]], units: dict[str, str]) -> Stamps | None:
     """The first column that is named as a time and has a plain unit, which is put in `units`."""
     for name in rows[0] if rows else ():
         title = words(name)
-        value = next((row[name] for row in rows if row[name] is not None), None)
+        values = [row[name] for row in rows if row[name] is not None]
+        value = next((each for each in values if not isinstance(each, str)), None)
         if (
             not title
             or (title[0] not in _CLOCKS and title[:2] != ["date", "time"])
             or value is None
         ):
             continue
-        if not isinstance(value, str) and name not in units:
+        if value is not None and name not in units:
             found = [word for word in title if is_unit(word, "s")]
             found += [unit for unit, since in _EPOCHS.items() if since < value < 4 * since]
             found += ["s"] * (len(title) == 1 and title[0] in _SECONDS)
             units |= {name: found[0]} if found else {}
-        if isinstance(value, str) or is_unit(units.get(name, ""), "s"):
+        if any(math.isfinite(_time(Stamps({"field": name}), row, units)) for row in rows) and (
+            value is None or name in units
+        ):
             return Stamps({"field": name})
     return None

@@ -1,0 +1,104 @@
+"""Each reader's speed over real time, and its memory on a short and a long stream.
+
+    python benchmarks/sources.py [NAME...]
+
+A stream is made by repeating a public recording from RTPF_DATA. Speed is the stream's duration
+over the processor time that reading and mapping it take. Memory is the peak that Python traces.
+"""
+
+import gzip
+import os
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyulog
+
+from rtpf_nodes.sources.entries import Entry
+from rtpf_nodes.sources.formats import read_records
+from rtpf_nodes.sources.mapping import Mapper
+from rtpf_nodes.sources.records import Record
+from rtpf_nodes.tally import Tally
+
+DATA = Path(os.environ.get("RTPF_DATA", "../shared/data"))
+SHORT, LONG = 2, 10  # repeats
+
+
+class Stream(NamedTuple):
+    """`records(mapper)` reads `seconds` of it, for the entries of `map`."""
+
+    seconds: float
+    records: Callable[[Mapper], Iterable[Record]]
+    map: list[dict[str, Any]]
+
+
+def from_file(path: Path) -> Callable[[Mapper], Iterable[Record]]:
+    return lambda mapper: read_records(path, mapper.tally, mapper.wanted)
+
+
+def csv(folder: Path, repeats: int) -> Stream:
+    """Nine channels at 100 Hz."""
+    header, _, rows = gzip.decompress((DATA / "imu/sensor_data.csv.gz").read_bytes()).partition(
+        b"\n"
+    )
+    (path := folder / "imu.csv").write_bytes(header + b"\n" + rows * repeats)
+    entries = [
+        {"topic": f"meas/{name}", "fields": {axis: f"{name} {axis}" for axis in "xyz"}}
+        for name in ("gyroscope", "accelerometer", "magnetometer")
+    ]
+    return Stream(135.3 * repeats, from_file(path), entries)
+
+
+def ulog(folder: Path, repeats: int) -> Stream:
+    """Of 70 topics, the inertial sensors at 200 Hz, the magnetometer and GNSS are mapped."""
+    log, seconds, repeats = pyulog.ULog(str(DATA / "px4/sample_log_small.ulg")), 6.5, 5 * repeats
+    for topic in log.data_list:
+        count = len(topic.data["timestamp"])
+        topic.data = {name: np.tile(values, repeats) for name, values in topic.data.items()}
+        topic.data["timestamp"] += np.arange(repeats, dtype=np.uint64).repeat(count) * 6_500_000
+    log.write_ulog(str(path := folder / "px4.ulg"))
+    triads = {"gyro_rad": "sensor_combined", "accelerometer_m_s2": "sensor_combined"}
+    entries: list[dict[str, Any]] = [
+        {"topic": f"meas/{name}", "record": record}
+        | {"fields": {axis: f"{name}[{i}]" for i, axis in enumerate("xyz")}}
+        for name, record in (triads | {"magnetometer_ga": "vehicle_magnetometer"}).items()
+    ]
+    fix = {"latitude": "lat", "longitude": "lon", "height": "alt"}
+    entries.append({"topic": "meas/gnss", "record": "vehicle_gps_position", "fields": fix})
+    return Stream(seconds * repeats, from_file(path), entries)
+
+
+STREAMS: dict[str, Callable[[Path, int], Stream]] = {
+    "csv": csv,
+    "ulog": ulog,
+}
+
+
+def consume(stream: Stream) -> int:
+    mapper = Mapper([Entry(table) for table in stream.map], Tally("benchmark"))
+    return sum(1 for _ in mapper.read(stream.records(mapper), "the stream"))
+
+
+def main() -> None:
+    print("reader      stream (s)  messages  times real time  peak (MB)")
+    for name in sys.argv[1:] or STREAMS:
+        for repeats in (SHORT, LONG):
+            with tempfile.TemporaryDirectory() as folder:
+                stream = STREAMS[name](Path(folder), repeats)
+                began = time.process_time()
+                count = consume(stream)
+                speed = stream.seconds / (time.process_time() - began)
+                tracemalloc.start()
+                consume(stream)
+                peak = tracemalloc.get_traced_memory()[1] / 1e6
+                tracemalloc.stop()
+            print(f"{name:10}  {stream.seconds:10.0f}  {count:8}  {speed:15.0f}  {peak:9.1f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,146 @@
+"""The live source node, on a UDP port and on a pseudo-terminal."""
+
+import asyncio
+import math
+import os
+import socket
+from contextlib import asynccontextmanager, closing
+
+import msgpack
+import pytest
+import zmq
+import zmq.asyncio
+
+from harness import PATIENCE, eventually
+from rtpf_nodes.endpoints import free_endpoints
+from rtpf_nodes.errors import UsageError
+from rtpf_nodes.sources.entries import Entry
+from rtpf_nodes.sources.links import open_link
+from rtpf_nodes.sources.live import Listening, LiveNode
+from rtpf_nodes.sources.mapping import Mapper
+from rtpf_nodes.sources.records import Record
+from rtpf_nodes.tally import Tally
+from rtpf_nodes.transport import Publisher
+from rtpf_sims.faults import Injector
+
+
+class Bytes:
+    """Each byte is a record."""
+
+    def feed(self, data):
+        return [Record("byte", {"value": each}, float(each)) for each in data]
+
+
+def free_port():
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def send(port, *datagrams):
+    with socket.socket(type=socket.SOCK_DGRAM) as out:
+        for each in datagrams:
+            out.sendto(each, ("127.0.0.1", port))
+
+
+@asynccontextmanager
+async def running(listening, faults=()):
+    """The node, a subscriber's socket, and a function that awaits a topic's next message."""
+    tally, (endpoint,) = Tally("source"), free_endpoints(1)
+    fields = {"latitude": "value [deg]", "longitude": {"offset": 7, "unit": "deg"}}
+    mapper = Mapper([Entry({"topic": "meas/a", "fields": fields})], tally)
+
+    async def heard(topic):
+        while (frames := await back.recv_multipart())[0] != topic.encode():
+            pass
+        return msgpack.unpackb(frames[1])
+
+    with zmq.Context() as context, closing(open_link(listening.address, tally)) as link:
+        publisher = Publisher(context, endpoint)
+        node = LiveNode(listening, publisher, link, Bytes(), mapper, Injector(faults))
+        back = zmq.asyncio.Socket.from_socket(plain := context.socket(zmq.SUB))
+        back.subscribe("")
+        back.connect(endpoint)
+        task = asyncio.create_task(node.run())
+        try:
+            async with asyncio.timeout(PATIENCE):
+                await heard("status/source")
+                yield node, back, heard
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+            back.close(0)
+            plain.close(0)
+            publisher.close()
+
+
+def test_early_messages_are_held_faults_strike_and_the_origin_outlives_a_restart(tmp_path):
+    port = free_port()
+    address, memory = f"udp://127.0.0.1:{port}", tmp_path / "source.json"
+
+    async def main():
+        faults = ["outage a from 41 to 42"]
+        async with running(Listening(address, ["late"], memory=memory), faults) as (
+            node,
+            back,
+            heard,
+        ):
+            send(port, bytes([40, 41]), b"", bytes([200, 42]))
+            await eventually(lambda: node.tally.counts["records"] == 4)
+            assert not node.tally.counts["sent"]
+            back.subscribe("~node/late")
+            first, second = await heard("meas/a"), await heard("meas/a")
+            assert (first["t"], first["north"], second["t"], second["seq"]) == (40, 0, 42, 1)
+            assert node.tally.refused == {"out_of_range": 1}
+        async with running(Listening(address, memory=memory)) as (node, back, heard):
+            send(port, bytes([42]))
+            assert (await heard("meas/a"))["north"] == second["north"] > 222_000
+            assert (await heard("origin"))["latitude"] == math.radians(40)  # with a heartbeat
+
+    asyncio.run(main())
+
+
+def test_a_serial_port_may_vanish_and_return(tmp_path):
+    def plug():
+        master, slave = os.openpty()
+        port.symlink_to(os.ttyname(slave))
+        os.close(slave)
+        return master
+
+    async def main():
+        master = plug()
+        async with running(Listening(f"serial://{port}?baud=115200")) as (node, _, heard):
+            os.write(master, b"\r\x11")  # which a terminal that is not raw would change
+            assert [(await heard("meas/a"))["t"] for _ in range(2)] == [13, 17]
+            port.unlink()
+            os.close(master)
+            await eventually(lambda: node.tally.counts["disconnected"])
+            master = plug()
+            await eventually(lambda: node.tally.counts["reconnected"])
+            os.write(master, bytes([20]))
+            assert (await heard("meas/a"))["t"] == 20
+        os.close(master)
+
+    port = tmp_path / "port"
+    asyncio.run(main())
+
+
+def test_a_wrong_address_is_named(tmp_path):
+    tally, taken = Tally("test"), f"udp://127.0.0.1:{free_port()}"
+    wrong = {
+        taken: "Address already in use",
+        "udp://127.0.0.1": "not an address like",
+        f"serial://{tmp_path}/none?speed=1": "not an address like",
+        f"serial://{tmp_path}/none": "No such file",
+    }
+    with closing(open_link(taken, tally)):
+        for address, words in wrong.items():
+            with pytest.raises(UsageError, match=words):
+                open_link(address, tally)
+
+
+def test_only_loopback_is_listened_on_unless_the_rig_allows_more(monkeypatch):
+    monkeypatch.setattr("rtpf_nodes.sources.links.UdpLink", lambda *given: given[1:])
+    with pytest.raises(UsageError, match="insecure = true"):
+        open_link("udp://*:14550", Tally("test"))
+    assert open_link("udp://*:14550", Tally("test"), insecure=True) == ("0.0.0.0", 14550)
