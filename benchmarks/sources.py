@@ -26,7 +26,7 @@ from rtpf_nodes.sources.records import Record
 from rtpf_nodes.tally import Tally
 
 DATA = Path(os.environ.get("RTPF_DATA", "../shared/data"))
-SHORT, LONG = 2, 10  # repeats
+SHORT, LONG = 2, 8  # repeats
 
 
 class Stream(NamedTuple):

@@ -66,6 +66,22 @@ def test_a_spreadsheets_log_with_gaps_and_damage(tmp_path, monkeypatch):
     assert "line 13" in tally.last_error
 
 
+@pytest.mark.parametrize(
+    ("title", "cells", "times"),
+    [
+        ("TIME (MS)", ["", "1500", "2000"], [math.nan, 1.5, 2]),
+        ("time_us", ["1000000", "oops", "3000000"], [1, math.nan, 3]),
+        ("timestamp", ["1500000000000", "1500000000500"], [1.5e9, 1.5e9 + 0.5]),
+        ("Date Time", ["1970-01-01 00:01:00", "1970-01-01 00:01:00.25"], [60, 60.25]),
+        ("timestamp", ["1500", "2000"], [None, None]),
+        ("time", ["01/02/2024 10:00", "01/02/2024 10:01"], [None, None]),
+    ],
+)
+def test_a_rows_time_is_taken_only_where_it_is_plain(tmp_path, title, cells, times):
+    records, _ = read(tmp_path / "a.csv", f"{title},x,y\n" + "".join(f"{c},1,2\n" for c in cells))
+    assert [each.t for each in records] == pytest.approx(times, nan_ok=True)
+
+
 CELLS = st.none() | st.floats(-1e9, 1e9)
 
 

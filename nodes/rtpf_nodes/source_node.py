@@ -65,9 +65,8 @@ class Sender(Node):
         return status
 
     def report(self) -> bool:
-        for topic, fields in self._origins.items():
-            self.publisher.send(topic, dict(fields))
-        return super().report()
+        told = all(self.publisher.send(topic, dict(each)) for topic, each in self._origins.items())
+        return told and super().report()
 
     async def report_surely(self) -> None:
         while not self.report():
@@ -152,7 +151,7 @@ class SourceNode(Sender):
                 await asyncio.sleep(wait)
             topic, kind, self.t = cue.topic, topics.parse(cue.topic).kind, cue.now
             if self.note_origin(topic, cue.fields):
-                await self.report_surely()
+                await self._send(cue)
                 continue
             if self._lockstep and kind in topics.FEEDS:
                 await self._lockstep.exchange(topic, cue.fields, partial(self._send, cue))

@@ -56,22 +56,16 @@ def _look(record: Record, name: str) -> tuple[Any, str | None]:
 def _clock(rows: list[dict[str, Any]], units: dict[str, str]) -> Stamps | None:
     """The first column that is named as a time and has a plain unit, which is put in `units`."""
     for name in rows[0] if rows else ():
-        title = words(name)
-        values = [row[name] for row in rows if row[name] is not None]
-        value = next((each for each in values if not isinstance(each, str)), None)
-        if (
-            not title
-            or (title[0] not in _CLOCKS and title[:2] != ["date", "time"])
-            or value is None
-        ):
+        if not ((title := words(name)) and title[0] in _CLOCKS) and title[:2] != ["date", "time"]:
             continue
+        value = next((row[name] for row in rows if isinstance(row[name], float)), None)
         if value is not None and name not in units:
             found = [word for word in title if is_unit(word, "s")]
             found += [unit for unit, since in _EPOCHS.items() if since < value < 4 * since]
             found += ["s"] * (len(title) == 1 and title[0] in _SECONDS)
-            units |= {name: found[0]} if found else {}
-        if any(math.isfinite(_time(Stamps({"field": name}), row, units)) for row in rows) and (
-            value is None or name in units
-        ):
+            if not found:
+                continue
+            units[name] = found[0]
+        if any(math.isfinite(_time(Stamps({"field": name}), row, units)) for row in rows):
             return Stamps({"field": name})
     return None
