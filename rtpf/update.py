@@ -142,6 +142,13 @@ class Update(Drawing):
         return None, log_likelihood, fit
 
     @property
+    def left_out(self) -> list[str]:
+        """The reading's channels that other sensors contradict, and which are not fused."""
+        if not (self._recovery and self._reading):
+            return []
+        return [self._reading.sensor.channels[row] for row in self._recovery.suspicion.barred]
+
+    @property
     def lost(self) -> bool:
         """Once it has finished: whether its prediction was of a lost track, or its sensor odd."""
         recovery, belief = self._recovery, self._engine.belief

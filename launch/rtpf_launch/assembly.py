@@ -32,6 +32,7 @@ _MODELS = {
     "growth": "rtpf.models.growth:model",
     "radar": "rtpf.models.radar:model",
     "beacons": "rtpf.models.beacons:model",
+    "mavlink": "rtpf.models.monitor:model",
     "terrain": "rtpf_launch.terrain:model",
 }
 

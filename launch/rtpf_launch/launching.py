@@ -42,10 +42,12 @@ def launch(
 
             async def work(sockets: Sockets) -> None:
                 viewer = asyncio.create_task(view.show(console, supervisor, units(model)))
+                alarms = asyncio.create_task(view.announce(console, results))
                 try:
                     await supervisor.run(sockets, keeper, duration)
                 finally:
                     viewer.cancel()
+                    alarms.cancel()
 
             for node in nodes.values():
                 say(f"{node.name} publishes on {node.endpoint}")

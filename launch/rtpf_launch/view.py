@@ -39,6 +39,14 @@ async def show(console: Console, supervisor: Supervisor, units: Mapping[str, str
         await asyncio.sleep(_LINE_EVERY if shown else 0.02)
 
 
+async def announce(console: Console, results: Results) -> None:
+    """A line as each disagreement begins and ends, until cancelled."""
+    while True:
+        while news := results.disagreements.news:
+            console.print(Text(news.popleft(), style="yellow"), soft_wrap=True)
+        await asyncio.sleep(0.1)
+
+
 def report(results: Results, units: Mapping[str, str]) -> list[Table | Text]:
     """The latest estimates and calibrations."""
     if results.names and results.latest is None:
@@ -47,6 +55,10 @@ def report(results: Results, units: Mapping[str, str]) -> list[Table | Text]:
     if rejected := results.totals.rejected.most_common(_MOST_ROWS):
         listed = ", ".join(f"{count} of {sensor}" for sensor, count in rejected)
         parts += [Text(), Text(printable(f"rejected readings: {listed}"))]
+    if shown := list(results.disagreements.kept)[-_MOST_ROWS:]:
+        earlier = results.disagreements.count - len(shown)
+        parts += [Text(f"{earlier} earlier disagreements, then:", style="dim")] * (earlier > 0)
+        parts += [Text(str(each), style="yellow") for each in shown]
     return parts
 
 

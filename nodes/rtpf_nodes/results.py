@@ -7,6 +7,7 @@ from typing import Any
 
 from rtpf.fields import LARGEST
 from rtpf_nodes import topics
+from rtpf_nodes.disagreements import Disagreements
 from rtpf_nodes.scoring import Score, Squares
 from rtpf_nodes.sheet import Sheet, inert
 from rtpf_nodes.sheet import open_table as open_table
@@ -81,6 +82,7 @@ class Results:
         self.latest: Fields | None = None
         self.own, self.totals = Track(angles), Totals()
         self.vehicles = OrderedDict[str, Track]()
+        self.disagreements = Disagreements()
         self.odd, self._forgotten = 0, Squares()
         self._added: list[str] = []
         if table:
@@ -121,6 +123,7 @@ class Results:
         track = self._track(vehicle)
         # The count starts again with a filter that has expired, or lost its checkpoint.
         resets = max(estimate["resets"] - (track.latest["resets"] if track.latest else 0), 0)
+        self.disagreements.take(vehicle, estimate, track.latest)
         self.latest = track.latest = estimate
         track.count(estimate, resets)
         self.totals.count(estimate, resets)
@@ -151,7 +154,7 @@ class Results:
         return {n: t for n, t in sorted(self.vehicles.items()) if t.latest or t.calibrations}
 
     def summary(self) -> Fields:
-        summary = self.own.summary() | self.totals.summary()
+        summary = self.own.summary() | self.totals.summary() | self.disagreements.summary()
         if fleet := self.fleet():
             squares, tracks = Squares(), [self.own, *fleet.values()]
             for each in (self._forgotten, *(track.score.squares() for track in tracks)):

@@ -45,6 +45,8 @@ class Answers:
         record = {"t": entry.t, "fused": not rejected, "rejections": rejections}
         if update and (surprise := pf.surprise(update)):
             record["innovation"], record["std"], record["ratio"] = surprise
+        if update and (left_out := update.left_out):
+            record["left_out"] = left_out
         track.sensors[name] = record
         if rejected:
             verdict["rejected"] = rejected

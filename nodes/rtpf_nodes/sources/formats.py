@@ -15,11 +15,14 @@ FILES: dict[str, str] = {
     ".tsv": "tables:read",
     ".csv.gz": "tables:read",
     ".ulg": "ulog:read",
+    ".tlog": "mavlink:read",
+    ".bin": "mavlink_dataflash:read",
 }
 """By suffix: `read(path, tally)` gives records. If it takes `wanted`, that has the names of the
 records that the map uses, or is None, and it may leave out the others."""
 
 LIVE: dict[str, str] = {
+    "mavlink": "mavlink:Decoder",
     "text": "delimited:Delimited",
     "struct": "packed:Packed",
     "xplane": "packed:XPlane",

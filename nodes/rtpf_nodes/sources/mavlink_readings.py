@@ -1,0 +1,77 @@
+"""The functions of the `mavlink` rig's map. Each takes fields in SI units, and gives a reading.
+
+A field `instead` is from a better record of the same sensor: while that comes, this one is unused.
+"""
+
+import math
+
+from rtpf.rotations import to_euler
+from rtpf_nodes.sources.records import Record
+from rtpf_nodes.wire import Fields
+
+_ATTITUDE, _QUATERNION, _BODY = ("roll", "pitch", "yaw"), ("qw", "qx", "qy", "qz"), ("x", "y", "z")
+_USUAL_TURN = 1.5  # rad/s, where no rate is given
+_TURN_CHANGE = 1.0  # rad/s²
+_SKEW = 0.05  # s between two sensors' samples that have the same stamp
+
+
+def fix(fields: Fields, record: Record) -> Fields | None:
+    """The attitude only turns the antenna's lever arm, so a fix does not wait for one."""
+    if "latitude" not in fields:
+        return None
+    dilution = max(1.0, min(fields.get("hdop", 0.0), 20.0) / 3)
+    std = math.hypot(2.0 * dilution, 0.1 * fields.get("speed", 0.0))
+    kept = {name: fields.get(name) for name in ("latitude", "longitude", "height")}
+    attitude = _attitude(fields) or dict.fromkeys(_ATTITUDE, 0.0)
+    return kept | attitude | {"north_std": std, "east_std": std, "height_std": 4.0 * dilution}
+
+
+def velocity(fields: Fields, record: Record) -> Fields | None:
+    """From `speed` and `course` over the ground, or from `north` and `east`."""
+    north, east, down = map(fields.get, ("north", "east", "down"))
+    if "speed" in fields and "course" in fields:
+        north, east = (fields["speed"] * f(fields["course"]) for f in (math.cos, math.sin))
+    if north is None or east is None:
+        return None
+    std = math.hypot(1.0, 0.1 * math.hypot(north, east))
+    stds = {"north_std": std, "east_std": std, "down_std": 1.5 * std}
+    return {"north": north, "east": east, "down": down} | stds
+
+
+def barometer(fields: Fields, record: Record) -> Fields | None:
+    """The height in the standard atmosphere."""
+    if "instead" in fields or fields.get("pressure", 0.0) <= 0:
+        return None
+    return {"height": 44_330.8 * (1 - (fields["pressure"] / 101_325) ** 0.190263)}
+
+
+def accelerometer(fields: Fields, record: Record) -> Fields | None:
+    return _vector(fields, record, 1.0, 3.0)
+
+
+def compass(fields: Fields, record: Record) -> Fields | None:
+    """In µT."""
+    return _vector(fields, record, 1e6, 4.0)
+
+
+def _vector(fields: Fields, record: Record, scale: float, noise: float) -> Fields | None:
+    """With the latest attitude, and a noise that covers how far the body may have turned since."""
+    vector, attitude = [scale * fields[name] for name in _BODY if name in fields], _attitude(fields)
+    # An absent sensor is sent as zeros.
+    if "instead" in fields or len(vector) < 3 or not any(vector) or not attitude:
+        return None
+    rates = [fields[name] for name in ("p", "q", "r") if name in fields]
+    then = fields.get("attitude_t") or fields.get("old_attitude_t") or 0.0
+    age = abs((record.t or 0.0) - then) + _SKEW
+    turn = age * ((math.hypot(*rates) if rates else _USUAL_TURN) + _TURN_CHANGE * age / 2)
+    std = math.hypot(noise, min(turn, 1.5) * math.hypot(*vector))
+    return dict(zip(_BODY, vector, strict=True)) | attitude | {f"{n}_std": std for n in _BODY}
+
+
+def _attitude(fields: Fields) -> Fields | None:
+    if all(name in fields for name in _ATTITUDE):
+        return {name: fields[name] for name in _ATTITUDE}
+    if all(name in fields for name in _QUATERNION):
+        angles = to_euler([fields[name] for name in _QUATERNION])
+        return dict(zip(_ATTITUDE, map(float, angles), strict=True))
+    return None
