@@ -8,6 +8,7 @@ over the processor time that reading and mapping it take. Memory is the peak tha
 
 import gzip
 import os
+import struct
 import sys
 import tempfile
 import time
@@ -20,7 +21,7 @@ import numpy as np
 import pyulog
 
 from rtpf_nodes.sources.entries import Entry
-from rtpf_nodes.sources.formats import read_records
+from rtpf_nodes.sources.formats import build, read_records
 from rtpf_nodes.sources.mapping import Mapper
 from rtpf_nodes.sources.records import Record
 from rtpf_nodes.tally import Tally
@@ -73,9 +74,37 @@ def ulog(folder: Path, repeats: int) -> Stream:
     return Stream(seconds * repeats, from_file(path), entries)
 
 
+def datagrams(name: str, repeats: int, pack: Callable[..., bytes], **options: Any) -> Stream:
+    """A time and twelve channels at 100 Hz. Making the datagrams is not timed."""
+    rows = np.random.default_rng(1).normal(0, 100, (100, 12))
+    second = [pack(step / 100, *row) for step, row in enumerate(rows)]
+
+    def records(mapper: Mapper) -> Iterable[Record]:
+        decoder = build(name, options, tally=mapper.tally, serial=False)
+        return (record for _ in range(30 * repeats) for d in second for record in decoder.feed(d))
+
+    entries = [
+        {"topic": f"meas/s{n}", "t": "t", "fields": {f"v{i}": f"v[{3 * n + i}]" for i in range(3)}}
+        for n in range(4)
+    ]
+    return Stream(30 * repeats, records, entries)
+
+
+def text(folder: Path, repeats: int) -> Stream:
+    fields = ["t", *(f"v[{i}]" for i in range(12))]
+    return datagrams("text", repeats, lambda *row: ",".join(map(str, row)).encode(), fields=fields)
+
+
+def packed(folder: Path, repeats: int) -> Stream:
+    fields, pack = ["double t", "float v[12]"], struct.Struct("<d12f").pack
+    return datagrams("struct", repeats, pack, fields=fields, byte_order="little")
+
+
 STREAMS: dict[str, Callable[[Path, int], Stream]] = {
     "csv": csv,
     "ulog": ulog,
+    "text": text,
+    "struct": packed,
 }
 
 

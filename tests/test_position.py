@@ -117,6 +117,21 @@ def test_the_table_gains_degrees_once_there_is_an_origin(tmp_path):
     assert math.degrees(summary["longitude"]) == float(after["longitude_deg"]) < -90
 
 
+def test_a_recording_is_replayed_with_its_origins(bench):
+    fix = {"range": 1414.2, "bearing": math.pi / 4}
+    messages = [
+        ("origin", {"t": 0.0, "latitude": 0.5, "longitude": 0.5}),
+        ("meas/radar", {"t": 0.0} | fix),
+        ("origin", {"t": 0.1, "latitude": 0.0, "longitude": 1.0}),
+        ("meas/radar", {"t": 0.1} | fix),
+    ]
+    log, position = bench.write_log("log.jsonl", messages), "filter.position={north='x',east='y'}"
+    first = bench.summary("run", "radar", log, "--set", position, "-o", "run.mcap")
+    again = bench.summary("run", "radar", "run.mcap")
+    assert (again["replayed"], again["resets"]) == (True, 1)
+    assert metres(again, 1.0) == metres(first, 1.0) == pytest.approx((1000, 1000), abs=5)
+
+
 @pytest.mark.parametrize(
     ("text", "words"), [("c", "states"), ("y + a", "context"), ("2 * a", "should be")]
 )

@@ -72,6 +72,8 @@ def test_text_is_read_however_it_is_padded_and_misfits_are_counted():
     assert (records[0].units, refused) == ({"alt": "ft"}, {"short": 3, "long": 1, "garbled": 2})
     (record,), _ = decode("text", [b"  1 \t 2"], fields=["a", "b"], separator=" ")
     assert record.fields == {"a": 1, "b": 2}
+    (record,), _ = decode("text", [b"B,A\n1,2"], fields=["a", "b"])
+    assert record.fields == {"a": 2, "b": 1}
     assert decode("text", [b"1,2\n"]) == ([], {"no_names": 1})
 
 

@@ -36,7 +36,7 @@ def setup_of(rig: Rig, deadline: float | None) -> Fields:
 
 
 def _carried_over(changes: Sequence[str]) -> list[str]:
-    ignored = tuple(f"filter.{key}" for key in _WITHOUT_EFFECT)
+    ignored = tuple(f"filter.{key}" for key in _WITHOUT_EFFECT - {"position"})
     return [
         c
         for c in map(str.strip, changes)

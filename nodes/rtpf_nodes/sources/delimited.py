@@ -68,7 +68,7 @@ class Delimited:
         if not text.strip(_PADDING):
             return None
         cells = [cell.strip(_PADDING) for cell in text.split(self._separator)]
-        if "\ufffd" in text or not "".join(cells).isprintable():
+        if "\ufffd" in text or not "".join(cells).replace("\t", "").isprintable():
             raise Refused("garbled", 'it is not text; for binary records use format = "struct"')
         if cells[0] == _LABELS:
             self._timed = cells[1:2] == ["Time"]
@@ -82,14 +82,21 @@ class Delimited:
         if len(cells) != len(names):
             reason = "short" if len(cells) < len(names) else "long"
             raise Refused(reason, f"it has {len(cells)} values, not {len(names)}")
-        if cells == names:  # a header
-            return None
         values = list(map(_value, cells))
         if not any(type(each) is float for each in values):
-            raise Refused("garbled", "none of its values is a number")
+            self._take_header(cells)
+            return None
         t = values[0] if self._timed and type(values[0]) is float else None
         fields = {name: value for name, value in zip(names, values, strict=True) if name}
         return Record("line", fields, t, self._units)
+
+    def _take_header(self, cells: list[str]) -> None:
+        """The sender knows best in which order it writes the fields."""
+        known = {name.casefold(): name for name in self._names}
+        names = [known.get(cell.strip('"').casefold(), "") for cell in cells]
+        if sorted(names) != sorted(self._names):
+            raise Refused("garbled", "none of its values is a number")
+        self._names = names
 
 
 def _value(cell: str) -> Any:
