@@ -1,17 +1,20 @@
 """The live source node, on a UDP port and on a pseudo-terminal."""
 
 import asyncio
+import json
 import math
 import os
 import socket
+import subprocess
 from contextlib import asynccontextmanager, closing
 
 import msgpack
+import psutil
 import pytest
 import zmq
 import zmq.asyncio
 
-from harness import PATIENCE, eventually
+from harness import PATIENCE, Link, eventually
 from rtpf_nodes.endpoints import free_endpoints
 from rtpf_nodes.errors import UsageError
 from rtpf_nodes.sources.entries import Entry
@@ -123,6 +126,38 @@ def test_a_serial_port_may_vanish_and_return(tmp_path):
 
     port = tmp_path / "port"
     asyncio.run(main())
+
+
+RIG = """calibrator.sensors.radio.kind = "affine"
+source = {{ format = "text", fields = ["time", "lat", "lon", "far"], publish = "{}" }}
+[[map]]
+topic = "meas/radio"
+t = "time [ms]"
+local = ["y", "x"]
+fields = {{ latitude = "lat [deg]", longitude = "lon [deg]", reading = "far [ft]", reference = 30 }}
+"""
+
+
+def test_a_launched_source_is_restarted_with_its_origin_and_ends_after_a_silence(bench):
+    port, rig = free_port(), bench.write("rig.toml", RIG.format(*bench.endpoints))
+    source = Link(None, bench.listen(bench.endpoints[0]))
+    options = [f"--listen=udp://127.0.0.1:{port}", "--set=source.silence=2", "--json"]
+    launch = bench.start("launch", rig, *options, stdout=subprocess.PIPE)
+    first = source.next("status/source", lambda fields: "start" in fields["subscribers"])
+    send(port, b"1000,45,7,100\n")
+    assert source.next("meas/radio")["reading"] == pytest.approx(30.48)
+    (node,) = [each for each in psutil.Process(launch.pid).children() if "source" in each.cmdline()]
+    node.kill()
+    source.next(
+        "status/source", lambda f: f["started"] != first["started"] and "start" in f["subscribers"]
+    )
+    send(port, b"short\n", b"2000,45.0001,7,100\n")
+    assert source.next("meas/radio")["y"] == pytest.approx(11.113, abs=1e-3)
+    nodes = json.loads(launch.communicate(timeout=PATIENCE)[0])["nodes"]
+    assert (launch.returncode, nodes["source"]["restarts"]) == (0, 1)
+    assert sum(nodes["source"]["refused"].values()) == 1
+    assert nodes["calibrator"]["counters"]["used"] >= 1
+    assert not nodes["calibrator"]["refused"]
 
 
 def test_a_wrong_address_is_named(tmp_path):

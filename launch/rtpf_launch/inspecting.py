@@ -45,7 +45,7 @@ def inspect(
             survey.take(record)
     if not (records := survey.records()):
         why = tally.last_error or named(f"{n} {key}" for key, n in tally.counts.items())
-        raise UsageError(f"{target} gave no records ({why})")
+        raise UsageError(f"{target} gave no records; it gave {why}")
     if strangers := set(only) - records.keys():
         raise UsageError(f"{target} has no record {min(strangers)!r}; it has {named(records)}")
     records = {name: records[name] for name in only or records}

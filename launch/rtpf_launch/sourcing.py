@@ -9,6 +9,7 @@ from rtpf_launch import assembly, mapped, sources
 from rtpf_launch.processes import Sockets, pin, serve
 from rtpf_launch.rig import Rig
 from rtpf_nodes.errors import UsageError
+from rtpf_nodes.geodesy import LocalFrame
 from rtpf_nodes.source_node import Playing
 from rtpf_nodes.sources import formats
 from rtpf_nodes.sources.links import open_link
@@ -50,7 +51,7 @@ def source(
     restarted = bool(memory and memory.exists())
     pin(table.core)
     if any("latitude" in each.fields or each.function for each in rig.map):
-        import rtpf_nodes.geodesy  # noqa: F401  (so that the first fix does not wait for it)
+        LocalFrame(0.0, 0.0)  # loads its library, so that the first fix does not wait for that
 
     async def work(sockets: Sockets) -> None:
         publisher = sockets.publisher(publish)

@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from rtpf.errors import Refused
 from rtpf_nodes import topics
+from rtpf_nodes.geodesy import LocalFrame
 from rtpf_nodes.sources.entries import POSITION
 from rtpf_nodes.wire import Fields, Message
-
-if TYPE_CHECKING:
-    from rtpf_nodes.geodesy import LocalFrame
 
 
 class Places:
@@ -35,8 +32,6 @@ class Places:
             where = f"{math.degrees(latitude):.6g}, {math.degrees(longitude):.6g} degrees"
             raise Refused("out_of_range", f"{where} is not on Earth; check the unit")
         if self._frame is None:
-            from rtpf_nodes.geodesy import LocalFrame
-
             self.origin = self.origin or (latitude, math.remainder(longitude, math.tau))
             self._frame = LocalFrame(*self.origin)
         fields[names[0]], fields[names[1]] = map(float, self._frame.local(latitude, longitude))
