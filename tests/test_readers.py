@@ -130,6 +130,14 @@ def test_damage_to_a_ulog_costs_only_what_is_near_it(tmp_path_factory, at, junk,
     assert tally.refused["truncated"] == bool(rest)
 
 
+def test_a_damaged_definition_costs_only_its_topic(tmp_path):
+    samples = [(name, n, n) for n in range(1, 50) for name in ("first", "second")]
+    whole = ulog({"first": "float x", "second": "float x"}, samples)
+    records, tally = read(tmp_path / "a.ulg", whole.replace(b"first:uint", b"?"))
+    assert [(r.name, r.fields["x"]) for r in records] == [("second", n) for n in range(1, 50)]
+    assert tally.refused["corrupt"]
+
+
 @pytest.mark.parametrize("suffix", ["csv", "ulg"])
 def test_memory_does_not_grow_with_a_files_length(tmp_path, monkeypatch, suffix):
     monkeypatch.setattr(blocks, "_LINES", 200)

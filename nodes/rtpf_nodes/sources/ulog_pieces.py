@@ -19,8 +19,9 @@ _AHEAD = 1 << 17  # bytes that are in hand: more than a message and the next one
 _MOST_DEFINITIONS = 1 << 22  # bytes
 _HEAD = struct.Struct("<HBH").unpack_from  # size, type and, in a sample, its topic's number
 _SAMPLE, _TOPIC, _FORMAT, _FLAGS, _DROPOUT = b"DAFBO"
-_TYPES = range(ord("A"), ord("Z") + 1)
-_RESUME = re.compile(rb"(?=..D|\x08\x00S\x2f\x73\x13\x20)", re.DOTALL)
+_TYPES = frozenset(b"ABCDFILMOPQRS")
+# What the start of a sample, a format or a topic looks like.
+_RESUME = re.compile(rb"(?=..D|..F\w{3,80}:|.\x00A[\x00-\x0f]..\w{3})", re.DOTALL)
 
 
 def pieces(path: Path, tally: Tally, wanted: Callable[[str], bool]) -> Iterator[bytes]:
