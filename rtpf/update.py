@@ -54,8 +54,8 @@ class Update(Drawing):
         self._rhythms, legs = allowance(self._engine, self._timeline.t, speaker, fields)
         self._legs += legs
 
-    def read(self, name: str, sensor: BaseSensor, fields: Fields, deadline: float | None) -> None:
-        """Give a new update its reading. `ParticleFilter.begin` does that."""
+    def read(self, name: str, sensor: BaseSensor, fields: Fields, deadline: float | None, anywhere: bool = False) -> None:
+        """Give a new update its reading. `anywhere` takes it, whatever `applies` says."""
         engine, now, parameters = self._engine, self._timeline, self._parameters
         self._sensor, self._deadline = name, deadline
         if self._rhythms:
@@ -63,7 +63,7 @@ class Update(Drawing):
         reading = sensor.read(fields, now.t, now.inputs, parameters.values[name])
         if not reading.present:
             return
-        if sensor.applies and not self._applies(sensor.applies, reading):
+        if sensor.applies and not anywhere and not self._applies(sensor.applies, reading):
             self._unused = "unmapped"
             return
         if parameters.sensitivity:

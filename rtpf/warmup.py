@@ -35,7 +35,7 @@ def warm_up(engine: Engine) -> None:
         with contextlib.suppress(ModelError), np.errstate(all="ignore"):
             fields = dict.fromkeys(sensor.channels + sensor.context, 1.0)
             update = Update(engine, *engine.belief.timeline.reach(model, t), engine.clock())
-            update.read(name, sensor, fields, 60.0)
+            update.read(name, sensor, fields, 60.0, anywhere=True)
             update.draw()
             engine.rule.needed(update)
             for varied in {False, bool(sample.linear)}:

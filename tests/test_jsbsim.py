@@ -13,10 +13,11 @@ import pytest
 from pyproj import Geod
 from scipy.spatial.transform import Rotation
 
+from desk import Desk
 from harness import PATIENCE, Link
 from rtpf.functions import Step
 from rtpf.models.terrain import Terrain
-from rtpf_launch import assembly, sourcing
+from rtpf_launch import sourcing
 from rtpf_launch.rig import load_rig
 from rtpf_nodes.errors import UsageError
 from rtpf_nodes.geodesy import LocalFrame
@@ -24,7 +25,6 @@ from rtpf_nodes.source_node import Playing
 from rtpf_nodes.sources.jsbsim_aircraft import without_connections
 from rtpf_nodes.sources.jsbsim_flight import fly
 from rtpf_nodes.sources.jsbsim_plan import Flight
-from rtpf_nodes.tally import Tally
 from rtpf_sims.terrain import hills
 
 RIG, NED = "terrain-jsbsim", ("north", "east", "down")
@@ -77,7 +77,8 @@ def test_the_plan_is_held_and_mounted_sensors_agree_with_the_path(capfd):
     velocity += np.gradient(attitude.apply(arm), 0.02, axis=0)
     gravity = (np.gradient(velocity, 0.02, axis=0) - sensor.apply(triple(own, "accel_{}")))[2:-2]
     assert gravity.mean(axis=0) == pytest.approx([0, 0, 9.793], abs=0.01)
-    assert gravity.std(axis=0).max() < 0.03
+    # Over half a second, since differences cannot follow a step of the ailerons.
+    assert gravity[:4200].reshape(-1, 25, 3).mean(axis=1).std(axis=0).max() < 0.02
 
 
 @pytest.mark.parametrize("mounting", [None, [0.1, 0.2, 0.0]])
@@ -125,7 +126,7 @@ def test_stated_errors_are_seeded_and_of_their_size(tmp_path):
         ("source.aircraft=none.xml", "cannot fly .*none.xml"),
         ("source.start.speed=5", "cannot trim c172p for level flight at 5 m/s"),
         ("source.start.heigth=5", "start.heigth is not a known key"),
-        ("source.plan=[{duration=60, height=100}]", r"flew into the ground at t = \d\d"),
+        ("source.plan=[{duration=60, height=100}]", r"flew into the ground at t = \d+"),
         ("source.errors={'meas/rader'={}}", "the map has no sensor 'meas/rader'"),
         ("source.errors={'meas/radar'={range={noise=1}}}", "meas/radar has no 'range'"),
         ("options.lever_arm=[1, 2]", "should be three numbers"),
@@ -133,7 +134,7 @@ def test_stated_errors_are_seeded_and_of_their_size(tmp_path):
 )
 def test_mistakes_are_named(tmp_path, change, complaint):
     with pytest.raises(UsageError, match=complaint):
-        simulated(tmp_path, change)
+        simulated(tmp_path, change, seconds=200)
 
 
 def test_a_misspelt_property_is_not_created():
@@ -154,21 +155,11 @@ def test_an_aircraft_opens_none_of_the_files_or_ports_that_it_names(tmp_path, mo
 
 
 def test_positions_in_another_frame_than_the_maps_are_refused():
-    class Outlet:
-        def send(self, topic, fields):
-            return True
-
-        def wanted(self, topic):
-            return False
-
-    from rtpf_nodes.filter.steps import Pace, complete
-
-    rig, tally = load_rig(RIG), Tally("filter")
-    filtering = assembly.build_filtering(rig, assembly.build_model(rig), None, Outlet(), tally)
-    for topic, fields in ("origin", {"latitude": 0.1, "longitude": 0.0}), ("meas/radar", {}):
-        complete(filtering.take(topic, fields | {"t": 0.0}, 0.0, Pace()))
-    assert tally.refused == {"origin": 1}
-    assert "give [origin] latitude = 5.729" in tally.last_error
+    desk = Desk(origin=(0.1, 0.2), map_origin=(0.1, 0.2))
+    assert desk.give("meas/a", t=0.0, y=1.0)
+    desk.filtering.tracking.place(desk.filtering.fleet.track(""), (0.5, 0.2))
+    assert not desk.give("meas/a", t=1.0, y=1.0)
+    assert "give [origin] latitude = 28.64" in desk.tally.last_error
 
 
 def test_the_c172p_finds_itself_over_jacksboro_through_the_nodes_despite_a_restart(bench, data):
@@ -203,5 +194,5 @@ def test_the_c172p_finds_itself_over_jacksboro_through_the_nodes_despite_a_resta
     origin = np.degrees([[truths[0]["longitude"]], [truths[0]["latitude"]]]).repeat(1201, axis=1)
     earth, bearing = Geod(ellps="WGS84"), np.degrees(np.arctan2(east, north))
     true = earth.fwd(*origin, bearing, np.hypot(north, east))[:2]
-    found = np.array([[float(row[k]) for row in rows] for k in ("longitude", "latitude")])
+    found = np.array([[float(row[k]) for row in rows] for k in ("longitude_deg", "latitude_deg")])
     assert np.sqrt(np.mean(earth.inv(*true, *found)[2] ** 2)) <= 15

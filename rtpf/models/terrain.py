@@ -64,7 +64,7 @@ class Terrain(Model):
         def slant(north: Any, east: Any, up: Any, beam: Any) -> tuple[Any, Any]:
             """The range, by the secant method, and the clearance lost with each metre of it."""
             near, above, descent = 0 * up, up - ground(north, east), beam[2]
-            for _ in range(3):
+            for _ in range(4):
                 stride = above / descent
                 stride = np.where(abs(stride) < 1, 1.0, stride)
                 near, before = near + stride, above

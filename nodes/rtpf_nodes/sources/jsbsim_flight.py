@@ -17,7 +17,7 @@ Ground = Callable[[float, float], float]
 
 NAME = "jsbsim"
 _HEIGHT = 400.0  # m above the highest ground around, if the start has none
-_STRIDE, _REACH = 10.0, 20_000.0  # m, along a beam
+_STRIDE, _REACH = 1.0, 20_000.0  # m, along a beam
 _NED = ("north", "east", "down")
 _COPIED = {
     "latitude": ("position/lat-geod-rad", 1.0, "rad"),
