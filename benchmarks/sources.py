@@ -14,6 +14,7 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable, Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +23,8 @@ import pyulog
 
 from rtpf_nodes.sources.entries import Entry
 from rtpf_nodes.sources.formats import build, read_records
+from rtpf_nodes.sources.jsbsim_flight import fly
+from rtpf_nodes.sources.jsbsim_plan import Flight
 from rtpf_nodes.sources.mapping import Mapper
 from rtpf_nodes.sources.records import Record
 from rtpf_nodes.tally import Tally
@@ -100,9 +103,20 @@ def packed(folder: Path, repeats: int) -> Stream:
     return datagrams("struct", repeats, pack, fields=fields, byte_order="little")
 
 
+def jsbsim(folder: Path, repeats: int) -> Stream:
+    """The c172p in turns, with three sensors of three axes at 50 Hz."""
+    flight = Flight.model_validate({"plan": [{"duration": 30, "bank": b} for b in (25, -25)]})
+    entries = [
+        {"topic": f"meas/{name}", "fields": {axis: f"{name}_{axis}" for axis in "xyz"}}
+        for name in ("gyro", "accel", "mag")
+    ]
+    return Stream(60 * repeats, lambda mapper: islice(fly(flight), 3000 * repeats), entries)
+
+
 STREAMS: dict[str, Callable[[Path, int], Stream]] = {
     "csv": csv,
     "ulog": ulog,
+    "jsbsim": jsbsim,
     "text": text,
     "struct": packed,
 }

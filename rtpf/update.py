@@ -54,7 +54,14 @@ class Update(Drawing):
         self._rhythms, legs = allowance(self._engine, self._timeline.t, speaker, fields)
         self._legs += legs
 
-    def read(self, name: str, sensor: BaseSensor, fields: Fields, deadline: float | None, anywhere: bool = False) -> None:
+    def read(
+        self,
+        name: str,
+        sensor: BaseSensor,
+        fields: Fields,
+        deadline: float | None,
+        anywhere: bool = False,
+    ) -> None:
         """Give a new update its reading. `anywhere` takes it, whatever `applies` says."""
         engine, now, parameters = self._engine, self._timeline, self._parameters
         self._sensor, self._deadline = name, deadline

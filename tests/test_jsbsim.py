@@ -100,7 +100,7 @@ def test_the_radar_and_its_model_agree_with_the_geometry(mounting):
     contexts = np.c_[contexts, triple(own, "{}", ("roll", "pitch", "yaw"))].tolist()
     steps = (Step(0.0, None, None, sensor.nominal, sensor.context_type(*c)) for c in contexts)
     expected = [model.expect(sensor, state, step).item() for step in steps]
-    assert expected == pytest.approx(own["clearance"], abs=1.0)
+    assert np.sqrt(np.mean((expected - own["clearance"]) ** 2)) < (0.3 if mounting else 1e-3)
 
 
 def test_stated_errors_are_seeded_and_of_their_size(tmp_path):

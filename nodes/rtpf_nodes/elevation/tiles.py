@@ -33,6 +33,7 @@ _GDAL = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",  # no files beside it
     "GDAL_PAM_ENABLED": "NO",
     "CPL_VSIL_GZIP_WRITE_PROPERTIES": "NO",
+    "CPL_VSIL_GZIP_SAVE_INFO": "NO",  # or a file that is replaced is read as it was
     "DTED_VERIFY_CHECKSUM": "YES",
 }
 _LOWEST, _HIGHEST = -500.0, 9000.0  # m; beyond these a value is a marker, not land
