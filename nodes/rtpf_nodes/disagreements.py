@@ -59,7 +59,7 @@ class Disagreements:
                 self._close(key, "cut")
             return
         _, kind, sensor, _ = topics.parse(str(estimate.get("source"))[:256])
-        if kind != "meas" or estimate.get("rejected") in ("empty", "disabled"):
+        if kind != "meas" or estimate.get("rejected") in ("empty", "unmapped", "disabled"):
             return
         key, record = (vehicle, sensor), _table(_table(estimate, "sensors"), sensor)
         if before and restarted and before["health"] == _LOST:
