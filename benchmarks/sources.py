@@ -7,6 +7,7 @@ over the processor time that reading and mapping it take. Memory is the peak tha
 """
 
 import gzip
+import importlib
 import os
 import struct
 import sys
@@ -113,12 +114,43 @@ def jsbsim(folder: Path, repeats: int) -> Stream:
     return Stream(60 * repeats, lambda mapper: islice(fly(flight), 3000 * repeats), entries)
 
 
+def _monitored() -> list[dict[str, Any]]:
+    from rtpf_launch.finding import find
+    from rtpf_launch.rig import load_rig
+
+    tables = [each.model_dump() for each in load_rig("mavlink").map]
+    return [t | {"function": t["function"] and find(t["function"], Path(), "")} for t in tables]
+
+
+def tlog(folder: Path, repeats: int) -> Stream:
+    """Radio telemetry of 75 frames a second, through the `mavlink` rig's map."""
+    whole = (DATA / "ardupilot/flight.tlog").read_bytes()[:-11]  # its last frame is cut
+    (path := folder / "flight.tlog").write_bytes(whole * (repeats // 2))
+    return Stream(1377 * (repeats // 2), from_file(path), _monitored())
+
+
+def dataflash(folder: Path, repeats: int) -> Stream:
+    """Generated: two inertial sensors and the attitude at 400 Hz, through the same map."""
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    log, seconds = importlib.import_module("autopilot").DataFlash(), 10 * repeats
+    log.define("ATT", "QccC", "TimeUS,Roll,Pitch,Yaw")
+    log.define("IMU", "QBffffff", "TimeUS,I,GyrX,GyrY,GyrZ,AccX,AccY,AccZ")
+    for stamp in range(2500, seconds * 10**6, 2500):
+        log.write("ATT", stamp, 1, 2, 3)
+        for instance in range(2):
+            log.write("IMU", stamp, instance, 0, 0, 0, 0, 0, -9.8)
+    (path := folder / "flight.bin").write_bytes(log.data)
+    return Stream(seconds, from_file(path), _monitored())
+
+
 STREAMS: dict[str, Callable[[Path, int], Stream]] = {
     "csv": csv,
     "ulog": ulog,
     "jsbsim": jsbsim,
     "text": text,
     "struct": packed,
+    "tlog": tlog,
+    "dataflash": dataflash,
 }
 
 

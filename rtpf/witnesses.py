@@ -12,13 +12,13 @@ from rtpf.belief import Belief
 from rtpf.cloud import wrapped
 from rtpf.estimate import Health
 from rtpf.functions import Step
-from rtpf.gate import LOST_AFTER
 from rtpf.legs import Legs
 from rtpf.model import Model
 from rtpf.motion import Transition
 from rtpf.sensors import Reading, Sensor
 
 _SILENT = 3.0  # of its usual gaps, after which a sensor is no witness
+_DISSENTING = 2  # rejections in a row, likewise; or two that jump together vouch for each other
 
 
 class View:
@@ -78,7 +78,7 @@ class View:
             count = len(sensor.context)
             context, values = sensor.context_type._make(rest[:count]), rest[count:]
             present = [i for i, x in enumerate(values) if not math.isnan(x) and i not in barred]
-            if present and belief.streaks.get(other, 0) < LOST_AFTER:
+            if present and belief.streaks.get(other, 0) < _DISSENTING:
                 own = belief.parameters.values[other]
                 step = Step(last, None, belief.timeline.inputs, own, context)
                 slopes = self.slopes(Reading(sensor, step, present, values, [1.0] * len(values)))

@@ -15,8 +15,8 @@ from rtpf.rotations import dot, from_euler, product, rotate, rotate_euler
 GRAVITY = 9.80665  # m/s²
 _AXES, _ATTITUDE = ("north", "east", "down"), ("roll", "pitch", "yaw")
 _BODY = {"x": (1.0, 0.0, 0.0), "y": (0.0, 1.0, 0.0), "z": (0.0, 0.0, 1.0)}
-_MANOEUVRE, _MANOEUVRE_TIME = 4.0, 1.0  # m/s², s
-_UNSEEN = 1.5  # m/s per root second: what falls between the accelerometer's samples
+_MANOEUVRE, _MANOEUVRE_TIME = 2.0, 2.0  # m/s², s
+_UNSEEN = 4.0  # m/s per root second: brisk manoeuvres, which telemetry is too slow to show
 _GNSS_ERROR, _GNSS_TIME = {"north": 2.0, "east": 2.0, "down": 5.0}, 60.0  # m, s
 _GNSS_LAG = 0.2  # s by which a fix trails its stamp
 
@@ -40,7 +40,6 @@ def motion(x: Any, noise: Any, step: Any) -> dict[str, Any]:
     return new | {
         "baro_bias": x.baro_bias + 0.3 * root * noise.baro_bias,
         "accel_bias": x.accel_bias + 0.01 * root * noise.accel_bias,
-        "lead": x.lead + 0.003 * root * noise.lead,
     }
 
 
@@ -66,8 +65,8 @@ def model(
     def autopilot(x: Any, step: Any) -> dict[str, Any]:
         """Its own position shares the receiver's error, but not its lag."""
         return {
-            "north": x.north + x.gnss_north_error + x.lead * step.c.north_speed,
-            "east": x.east + x.gnss_east_error + x.lead * step.c.east_speed,
+            "north": x.north + x.gnss_north_error,
+            "east": x.east + x.gnss_east_error,
         }
 
     def barometer(x: Any, step: Any) -> dict[str, Any]:
@@ -89,14 +88,14 @@ def model(
     priors |= {f"{axis}_accel": (_MANOEUVRE, "m/s²") for axis in _AXES}
     priors |= {f"gnss_{axis}_error": (_GNSS_ERROR[axis], "m") for axis in _AXES}
     priors |= {f"field_{axis}": (50.0, "µT") for axis in _AXES}
-    priors |= {"baro_bias": (300.0, "m"), "accel_bias": (0.5, "m/s²"), "lead": (0.2, "s")}
+    priors |= {"baro_bias": (300.0, "m"), "accel_bias": (0.5, "m/s²")}
     return Model(
         state={name: State(Gaussian(0, std), unit=unit) for name, (std, unit) in priors.items()},
         motion=Motion(motion, noise=dict.fromkeys(priors, Gaussian(0, 1))),
         sensors={
             "gnss": sensor(gnss, _ATTITUDE, north=2, east=2, height=4),
             "gnss_velocity": sensor(gnss_velocity, north=1, east=1, down=1.5),
-            "autopilot": sensor(autopilot, ["north_speed", "east_speed"], north=4, east=4),
+            "autopilot": sensor(autopilot, north=4, east=4),
             "barometer": sensor(barometer, height=1.5),
             "accelerometer": sensor(accelerometer, _ATTITUDE, x=3, y=3, z=3),
             "compass": sensor(compass, _ATTITUDE, x=4, y=4, z=4),

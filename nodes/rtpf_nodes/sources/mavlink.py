@@ -1,6 +1,8 @@
 """MAVLink, from a link or a ground station's .tlog. Nothing is ever sent."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from rtpf_nodes.sources.records import Record
 from rtpf_nodes.tally import Tally
 
 _CHUNK, _TLOG_STAMP = 1 << 16, 8  # bytes
+_SPARSEST = 4096  # bytes for each good frame, at the start of a .tlog
 _NO_AUTOPILOT, _GROUND_STATION = 8, 255  # a MAV_AUTOPILOT, and the customary system id
 _NO_VEHICLES = {5, 6, 18, 26, 27, 30}  # of MAV_TYPE: trackers, gimbals, cameras and such
 _UNIX = 1e9  # s; a later stamp is a date
@@ -149,13 +152,14 @@ def read(path: Path, tally: Tally, system: int | None = None) -> Iterator[Record
     """The ground station's stamps are skipped, so that a file and a link give the same times."""
     framer, decoder = Framer(tally, _TLOG_STAMP), Decoder(tally, system)
     with path.open("rb") as file:
-        while data := file.read(_CHUNK):
+        start = file.read(_CHUNK)
+        # One checksum can fit by chance.
+        trial = Framer(None, _TLOG_STAMP)
+        if _SPARSEST * sum(bool(frame.message) for frame in trial.feed(start)) <= len(start):
+            raise UsageError(f"{path.name} is not a MAVLink .tlog: it does not start with frames")
+        for data in chain([start], iter(partial(file.read, _CHUNK), b"")):
             for frame in framer.feed(data):
                 yield from decoder.take(frame)
-            if not framer.found:
-                break
-    if not framer.found:
-        raise UsageError(f"{path.name} is not a MAVLink .tlog: it does not start with frames")
     for frame in framer.finish():
         yield from decoder.take(frame)
     yield from decoder.finish()

@@ -33,13 +33,13 @@ class BootClock:
         Without a `stamp`, a record keeps its own `t` if that is near the clock.
         """
         if stamp is not None and (self.now is None or abs(stamp - self.now) <= NEAR):
-            self.now = stamp if self.now is None else max(self.now, stamp)
-            self._agreed, self._ignored = self._agreed + 1, 0
+            self.now, settled = stamp if self.now is None else self.now, []
+            if self._held:
+                self._strangers.update(each.name for each, far in self._held if far is not None)
+                settled = self._overruled()
             self._strangers.discard(record.name)
-            if not self._held:
-                return [record._replace(t=stamp)]
-            self._strangers.update(each.name for each, far in self._held if far is not None)
-            return [*self._overruled(), record._replace(t=stamp)]
+            self.now, self._agreed, self._ignored = max(self.now, stamp), self._agreed + 1, 0
+            return [*settled, record._replace(t=stamp)]
         if stamp is not None:
             self._ignored += 1
             if record.name not in self._strangers or self._ignored > _PATIENCE:

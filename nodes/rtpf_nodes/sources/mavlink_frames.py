@@ -26,12 +26,12 @@ class Frame(NamedTuple):
 
 
 class Framer:
-    """Each frame may follow `stamp` bytes that are skipped. `found` counts the checked ones."""
+    """Each frame may follow `stamp` bytes that are skipped. Damage is counted in `tally`."""
 
-    def __init__(self, tally: Tally, stamp: int = 0) -> None:
+    def __init__(self, tally: Tally | None, stamp: int = 0) -> None:
         self._dialect = extra("pymavlink.dialects.v20.all", "mavlink")
         self._decode = self._dialect.MAVLink(None).decode
-        self._tally, self._stamp, self.found = tally, stamp, 0
+        self._tally, self._stamp, self._found = tally, stamp, False
         self._rest = bytearray()
         self._excused = stamp  # up to here in `_rest`, bytes are a stamp's or already counted
 
@@ -55,14 +55,14 @@ class Framer:
         data, at = self._rest, 0
         while True:
             start = match.start() if (match := _START.search(data, at)) else len(data)
-            if (stray := start - max(at, self._excused)) > 0:
+            if self._tally and (stray := start - max(at, self._excused)) > 0:
                 self._tally.counts["stray_bytes"] += stray
             end = start + (_size(data, start) if start + _SHORTEST <= len(data) else _SHORTEST)
             if not match or (end > len(data) and not final):
                 break
             frame = self._checked(data[start:end]) if end <= len(data) else None
             if frame and (frame.message or self._is_plausible(start, end)):
-                self.found += frame.message is not None
+                self._found = True
                 at, self._excused = end, end + self._stamp
                 yield frame
                 continue
@@ -75,7 +75,7 @@ class Framer:
     def _is_plausible(self, start: int, end: int) -> bool:
         """An unknown message has no checksum that we can test, so it must sit among frames."""
         after = bytes(self._rest[end + self._stamp : end + self._stamp + 1])
-        return bool(self.found) and start >= self._excused and after in (b"", b"\xfd", b"\xfe")
+        return self._found and start >= self._excused and after in (b"", b"\xfd", b"\xfe")
 
     def _checked(self, raw: bytearray) -> Frame | None:
         if raw[0] == _V2 and raw[2] & ~_SIGNED:
@@ -86,14 +86,14 @@ class Framer:
             return None
         seq, system, component = raw[2:5] if raw[0] == _V1 else raw[4:7]
         known = not isinstance(message, self._dialect.MAVLink_unknown)
+        if known and raw[0] == _V1 and raw[1] > message.unpacker.size:
+            return None
         return Frame((system, component), seq, message if known else None)
 
     def _damaged(self, cut: bool) -> None:
         fault = ("cut_frame", "is cut short") if cut else ("corrupt_frame", "fails its checksum")
-        if self.found or not self._stamp:
+        if self._tally:
             self._tally.refuse(Refused(fault[0], f"a frame {fault[1]}"), "MAVLink")
-        else:  # the file may be foreign, which is then all there is to say
-            self._tally.counts["stray_bytes"] += 1
 
 
 def _size(data: bytearray, start: int) -> int:

@@ -10,7 +10,7 @@ from rtpf_nodes.sources.records import Record
 from rtpf_nodes.wire import Fields
 
 _ATTITUDE, _QUATERNION, _BODY = ("roll", "pitch", "yaw"), ("qw", "qx", "qy", "qz"), ("x", "y", "z")
-_USUAL_TURN = 1.5  # rad/s, where no rate is given
+_USUAL_TURN, _USUAL_SPEED = 1.5, 20.0  # rad/s and m/s, where they are not known
 _TURN_CHANGE = 1.0  # rad/s²
 _SKEW = 0.05  # s between two sensors' samples that have the same stamp
 
@@ -24,6 +24,12 @@ def fix(fields: Fields, record: Record) -> Fields | None:
     kept = {name: fields.get(name) for name in ("latitude", "longitude", "height")}
     attitude = _attitude(fields) or dict.fromkeys(_ATTITUDE, 0.0)
     return kept | attitude | {"north_std": std, "east_std": std, "height_std": 4.0 * dilution}
+
+
+def position(fields: Fields, record: Record) -> Fields | None:
+    """The autopilot's own, whose stamp may be that of the last fix."""
+    std = math.hypot(4.0, 0.15 * fields.pop("speed", 0.0))
+    return fields | {"north_std": std, "east_std": std} if "latitude" in fields else None
 
 
 def velocity(fields: Fields, record: Record) -> Fields | None:
@@ -46,7 +52,9 @@ def barometer(fields: Fields, record: Record) -> Fields | None:
 
 
 def accelerometer(fields: Fields, record: Record) -> Fields | None:
-    return _vector(fields, record, 1.0, 3.0)
+    """The model follows slow changes of acceleration, so that of a turn counts as noise."""
+    turning = fields.get("speed", _USUAL_SPEED) * _turn_rate(fields)
+    return _vector(fields, record, 1.0, math.hypot(3.0, turning))
 
 
 def compass(fields: Fields, record: Record) -> Fields | None:
@@ -60,12 +68,16 @@ def _vector(fields: Fields, record: Record, scale: float, noise: float) -> Field
     # An absent sensor is sent as zeros.
     if "instead" in fields or len(vector) < 3 or not any(vector) or not attitude:
         return None
-    rates = [fields[name] for name in ("p", "q", "r") if name in fields]
     then = fields.get("attitude_t") or fields.get("old_attitude_t") or 0.0
     age = abs((record.t or 0.0) - then) + _SKEW
-    turn = age * ((math.hypot(*rates) if rates else _USUAL_TURN) + _TURN_CHANGE * age / 2)
+    turn = age * (_turn_rate(fields) + _TURN_CHANGE * age / 2)
     std = math.hypot(noise, min(turn, 1.5) * math.hypot(*vector))
     return dict(zip(_BODY, vector, strict=True)) | attitude | {f"{n}_std": std for n in _BODY}
+
+
+def _turn_rate(fields: Fields) -> float:
+    rates = [fields[name] for name in ("p", "q", "r") if name in fields]
+    return math.hypot(*rates) if rates else _USUAL_TURN
 
 
 def _attitude(fields: Fields) -> Fields | None:
