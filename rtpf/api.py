@@ -12,6 +12,8 @@ from rtpf.filter import ParticleFilter
 from rtpf.grid import Grid
 from rtpf.model import Model, State
 from rtpf.motion import Input, Motion, Transition
+from rtpf.orientation import Orientation
+from rtpf.orientation_sensor import OrientationSensor
 from rtpf.rules import (
     KLD,
     AsymptoticNormal,
@@ -54,6 +56,8 @@ __all__ = [
     "Model",
     "ModelError",
     "Motion",
+    "Orientation",
+    "OrientationSensor",
     "ParticleFilter",
     "RecursiveMAP",
     "Refused",

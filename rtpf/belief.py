@@ -21,7 +21,8 @@ class Suspicion(NamedTuple):
     `score` sums the misfit beyond `slack`. `recent` has, for each of the last readings, its time,
     then the channels' residuals, their deviations and its context. `verdict` is the health that
     they imply, and `doubt` what a lost track adds to each state's variance. `barred` channels are
-    left out, as other sensors contradict them.
+    left out, as other sensors contradict them. For `urged` seconds, the sensor's `align` has asked
+    for a restart.
     """
 
     score: float = 0.0
@@ -30,6 +31,7 @@ class Suspicion(NamedTuple):
     verdict: int = 0
     doubt: Numbers = ()
     barred: tuple[int, ...] = ()
+    urged: float = 0.0
 
 
 class Search(NamedTuple):

@@ -36,6 +36,7 @@ class Composer:
         self._sensors = {
             sensor: Recorder(map, model.trial.states, cause) for sensor, map in mover.maps.items()
         }
+        self._traced: tuple[Step | None, Trace] = None, self._prior
         self._others: dict[Any, Routine] = {}
         self.unfused: dict[str, None] = {}
         """Why parts of a step run in NumPy, in the order in which that was found."""
@@ -63,7 +64,9 @@ class Composer:
             if type(leg) is not Step:
                 self._nudge(program, leg, quiet)  # type: ignore[arg-type]
                 continue
-            trace = motion.record(leg)
+            if leg is not self._traced[0]:  # an input's prediction has often just traced it
+                self._traced = leg, motion.record(leg)
+            trace = self._traced[1]
             if leg is not guided and not quiet and (routine := trace.routines.get(program.varied)):
                 program.add(routine, motion.constants, (leg,))
             else:

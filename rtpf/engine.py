@@ -14,6 +14,7 @@ from rtpf.marginal import MarginalMover
 from rtpf.model import Model
 from rtpf.motion import Transition
 from rtpf.movers import Mover
+from rtpf.oriented import fold
 from rtpf.pacing import Pacer
 from rtpf.parameters import Parameters
 from rtpf.prediction import Predictor
@@ -131,6 +132,7 @@ class Engine:
         cloud, serial = self.free_cloud(), old.serial + 1
         cloud.begin(serial, old.cloud, old.legs, (), serial)
         self.sampler.fill(cloud, min(old.cloud.n if old.cloud else Rule.most, self.n_max))
+        fold(cloud, self.model.names, self.model.orientations)
         self.remember(cloud, old.timeline.t)
         self.belief = replace(old, cloud=cloud, legs=(), serial=serial)
 

@@ -78,6 +78,8 @@ class ParticleFilter:
         if threads not in range(1, MOST_THREADS + 1):
             raise ValueError(f"threads must be from 1 to {MOST_THREADS}, not {threads}")
         marginalise = [marginalise] if isinstance(marginalise, str) else marginalise
+        parts = {each.name: each.parts for each in model.orientations}
+        marginalise = [part for name in marginalise for part in parts.get(name, [name])]
         n_max = _size("n_max", rule.most if n_max is None else n_max)
         self.model, self._layout = model, (frozenset(marginalise), lag)
         build = partial(

@@ -41,7 +41,7 @@ class Gate:
                 raise ValueError(f"gate names {name!r}, which is not among {list(model.sensors)}")
             if each is not None and not each > 0:
                 raise ValueError(f"gate must be a positive number of deviations, not {each}")
-        self._model, self._predictor = model, predictor
+        self._predictor = predictor
         self.deviations = {name: gates.get(name, USUAL) or math.inf for name in model.sensors}
         self.open = {name for name, each in self.deviations.items() if each == math.inf}
         self.doubt = {
@@ -55,7 +55,7 @@ class Gate:
     def far_out(self, name: str, reading: Reading, origin: Cloud | None, legs: Legs) -> bool:
         assert isinstance(reading.sensor, Sensor)
         states = self._predictor.points(origin, legs)
-        expected = self._model.expect(reading.sensor, states, reading.step)
+        expected = self._predictor.expect(reading.sensor, states, reading.step)
         return compare(reading.sensor, reading, expected, self.deviations[name])[2] > 1
 
 

@@ -14,8 +14,8 @@ from rtpf.cloud import Cloud
 from rtpf.distributions import Distribution
 from rtpf.kernels.kalman import mean_residual
 from rtpf.kernels.matrices import scatter
-from rtpf.model import Model
 from rtpf.parameters import Parameters, Widened
+from rtpf.sampler import Sampler
 from rtpf.sensors import Reading, Sensor
 
 # The residuals and their deviations, by channel, and the test ratio.
@@ -56,7 +56,7 @@ class Innovation:
 
 
 def innovation_of(
-    model: Model,
+    sampler: Sampler,
     reading: Reading,
     sample: Cloud,
     states: Floats,
@@ -68,8 +68,8 @@ def innovation_of(
     sensor, shadow = reading.sensor, parameters.sensitivity
     if not isinstance(sensor, Sensor):
         return None
-    name = next(name for name, each in model.sensors.items() if each is sensor)
-    expect = shadow.functions.sensors[name].plain if shadow else partial(model.expect, sensor)
+    name = next(name for name, each in sampler.model.sensors.items() if each is sensor)
+    expect = shadow.functions.sensors[name].plain if shadow else partial(sampler.expect, sensor)
     residual, spread, ratio = compare(sensor, reading, expect(states, reading.step), gate)
     slope = None
     if isinstance(reading, Widened):

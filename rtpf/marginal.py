@@ -11,7 +11,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rtpf import rotations
 from rtpf.arrays import Floats
+from rtpf.cloud import wrapped
 from rtpf.conditioning import condition
 from rtpf.derivatives import Differentiable, curved_outputs
 from rtpf.errors import ModelError
@@ -23,7 +25,9 @@ from rtpf.routines import Sketch
 from rtpf.sensors import Reading, Sensor
 from rtpf.stages import Stage
 from rtpf.traces import Call
-from rtpf.vector.algebra import applied, product, triangularise
+from rtpf.vector.algebra import Vector, applied, product, triangularise
+
+_NEAR = 1e-4  # of the points' spread, for a tangent
 
 
 class MarginalMover(Mover):
@@ -33,9 +37,12 @@ class MarginalMover(Mover):
 
     def __init__(self, model: Model, names: Sequence[str], nearly: Sequence[str]) -> None:
         super().__init__(model)
-        self._exact = _linear_rows(model, names)
+        rows, states = _linear_rows(model, names), list(model.state.values())
+        self._exact = [row for row in rows if not states[row].linearise]
         self.linear = _linear_rows(model, [*names, *nearly])
         sampled = [row for row in range(len(model.names)) if row not in self.linear]
+        self._bent = {*rows} - {*self._exact}  # these may take their noise in any way
+        self._quaternions = _quaternion_rows(model, self.linear)
         self._order, self._names = sampled + self.linear, list(names)
         self._held = {stage: self._linear_noises(stage) for stage in (self.prior, self.motion)}
         self._gaussian = [
@@ -55,14 +62,15 @@ class MarginalMover(Mover):
             correlated,
             *([row] for row in stage.noise.gaussian if row not in correlated),
         ]:
-            if group and not stage.curved(self._exact + stage.rows(held + group)):
+            if group and {*stage.curved(self._exact + stage.rows(held + group))} <= self._bent:
                 held += group
         return sorted(held)
 
     def _check_linear(
         self, map: Differentiable, points: Floats, step: Step, rows: list[int]
     ) -> None:
-        if rows and (curved := curved_outputs(lambda x: map(x, step), points, rows, map.scale)):
+        curved = curved_outputs(lambda x: map(x, step), points, rows, map.scale) if rows else []
+        if curved := [row for row in curved if map is not self.motion.map or row not in self._bent]:
             outputs = [map.function.outputs[row] for row in curved]
             raise _unfit(self._names, f"{map.function.label} is not linear in them, in {outputs}")
 
@@ -86,7 +94,8 @@ class MarginalMover(Mover):
     def move(self, sketch: Sketch, stage: Stage, call: Call, steer: Steer | None) -> None:
         held, count = self._held[stage], len(self.linear)
         rows, sampled = self.linear + stage.rows(held), len(self._order) - count
-        if (exact := self._exact + stage.rows(held)) and call.trace.degree(exact) > 1:
+        exact = self._exact + stage.rows(held) if len(self._bent) < len(self._order) else []
+        if exact and call.trace.degree(exact) > 1:
             sketch.check = lambda context: self._check_linear(
                 stage.map, stage.trial_points, context[0], exact
             )
@@ -107,9 +116,48 @@ class MarginalMover(Mover):
             return super().weigh(sketch, seen)
         expected, slopes = seen.call.jacobian(sketch.states, self.linear)
         found = condition(seen, expected, product(slopes, sketch.root), sketch.root)
+        before = list(sketch.states)
         for row, change in zip(self.linear, found.mean, strict=True):
             sketch.states[row] += change
         sketch.root, sketch.log_weight = found.root, sketch.log_weight + found.log_likelihood
+        for row in self._quaternions:
+            self._carry_errors(sketch, before[row : row + 4], row)
+
+    def _carry_errors(self, sketch: Sketch, before: Vector, row: int) -> None:
+        """Turn a quaternion's errors with its correction, so that they stay about the world's axes.
+
+        Otherwise each correction of tilt would feign some knowledge of heading (Barrau and
+        Bonnabel 2017).
+        """
+        first, after = self.linear.index(row), rotations.normalised(sketch.states[row : row + 4])
+        turn = rotations.product(rotations.inverse(rotations.normalised(before)), after)
+        root = [list(each) for each in sketch.root]
+        columns = zip(*root[first : first + 4], strict=True)
+        turned = (rotations.product(column, turn) for column in columns)
+        root[first : first + 4] = map(list, zip(*turned, strict=True))
+        sketch.states[row : row + 4], sketch.root = after, triangularise(root)
+
+    def expect(self, sensor: Sensor, points: Floats, step: Step) -> Floats:
+        """As the Kalman filter sees it: along the tangent, if that carries every state."""
+        if len(self._exact) == len(self.linear) or len(self.linear) < len(points):
+            return super().expect(sensor, points, step)
+        mean = points.mean(axis=1, keepdims=True)
+        near = self.model.expect(sensor, np.hstack((mean, mean + _NEAR * (points - mean))), step)
+        return np.asarray(near[:, :1] + wrapped(near[:, 1:] - near[:, :1], sensor.angles) / _NEAR)
+
+
+def _quaternion_rows(model: Model, linear: list[int]) -> list[int]:
+    """The first row of each marginalised orientation."""
+    rows = []
+    for name, parts, _ in model.orientations:
+        row = model.names.index(parts[0])
+        if count := len({*range(row, row + 4)} & {*linear}):
+            if count < 4:
+                raise _unfit(parts, f"an orientation goes as a whole, by its name {name!r}")
+            if np.linalg.norm(model.prior.mean[row : row + 4]) < 0.5:
+                raise _unfit([name], "its prior is uniform; give it a `std`")
+            rows.append(row)
+    return rows
 
 
 def _linear_rows(model: Model, names: Sequence[str]) -> list[int]:

@@ -12,6 +12,7 @@ from rtpf.errors import ModelError, Refused
 from rtpf.functions import Step, UserFunction, read_only_rows, record
 from rtpf.motion import Input, Motion
 from rtpf.noise import Correlation, Noise
+from rtpf.orientation import Names, Orientation, on_the_sphere, with_quaternions
 from rtpf.sensors import BaseSensor, Reading, Sensor
 from rtpf.trial import try_functions
 
@@ -33,10 +34,18 @@ class State:
     unit: str = ""
     resolution: float | None = None
     angle: bool = False
+    linearise: bool = False
 
     def __post_init__(self) -> None:
         if self.resolution is not None and not self.resolution > 0:
             raise ModelError(f"a state's resolution must be positive, not {self.resolution}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Component(State):
+    """One of the four states of an `Orientation`."""
+
+    of: str
 
 
 class Model:
@@ -47,14 +56,14 @@ class Model:
 
     def __init__(
         self,
-        state: Mapping[str, State],
+        state: Mapping[str, State | Orientation],
         motion: Motion,
         sensors: Mapping[str, BaseSensor],
         *,
         inputs: Mapping[str, Input] | None = None,
         correlation: Correlation | None = None,
     ) -> None:
-        self.state = _checked("state", state, State, "State(prior)")
+        self.state = state = _checked("state", _expanded(state), State, "State(prior)")
         self.sensors = _checked("sensors", sensors, BaseSensor, "Sensor(function, noise)")
         self.inputs = _checked("inputs", inputs or {}, Input, "Input('channel')")
         if not isinstance(motion, Motion):
@@ -67,6 +76,11 @@ class Model:
             raise ModelError("a motion with a period takes held inputs, not increments")
         self.motion, self.names = motion, tuple(state)
         self.state_type = record("states", self.names)
+        owners = {each.of: None for each in state.values() if isinstance(each, _Component)}
+        self.orientations, move = [Names.of(name) for name in owners], motion.function
+        if self.orientations:
+            self.state_type = with_quaternions(self.state_type, self.orientations)
+            move = on_the_sphere(move, self.orientations) if callable(move) else move
         self.input_type = record("inputs", [c for i in self.inputs.values() for c in i.channels])
         self.angles = np.array([each.angle for each in state.values()], dtype=bool)
         self.resolutions = np.array([each.resolution or np.inf for each in state.values()], float)
@@ -83,8 +97,24 @@ class Model:
         count = 0
         for name, prior in self.priors.items():
             self.parameter_columns[name] = slice(count, count := count + len(prior.names))
-        self.transition = UserFunction(motion.function, "the motion", self.names)
+        self.transition = UserFunction(move, "the motion", self.names)
         self.trial = try_functions(self)
+
+    @property
+    def estimated(self) -> tuple[str, ...]:
+        """An estimate's `names`: the states, with three angles for each orientation."""
+        return tuple(self.units)[: len(self.names) - len(self.orientations)]
+
+    @property
+    def units(self) -> dict[str, str]:
+        """Of all that an estimate's `state` holds, in its order."""
+        units: dict[str, str] = {}
+        for name, each in self.state.items():
+            if isinstance(each, _Component):
+                units |= dict.fromkeys(Names.of(each.of).angles, "rad")
+            else:
+                units[name] = each.unit
+        return units | {part: "" for each in self.orientations for part in each.parts}
 
     def sensor(self, name: str) -> BaseSensor:
         return _find("sensor", name, self.sensors)
@@ -113,6 +143,23 @@ class Model:
 
     def named(self, states: Floats) -> Any:
         return read_only_rows(self.state_type, states)
+
+
+def _expanded(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """With four states for each orientation."""
+    if not isinstance(state, Mapping):
+        return state
+    states = {}
+    for name, each in state.items():
+        if not isinstance(each, Orientation):
+            states[name] = each
+            continue
+        names, half = Names.of(name), each.resolution and each.resolution / 2
+        if taken := {*names.parts, *names.angles} & set(state):
+            raise ModelError(f"a state cannot be called {min(taken)!r}: {name!r} uses the name")
+        for part, prior in zip(names.parts, each.priors(), strict=True):
+            states[part] = _Component(prior, resolution=half, linearise=True, of=name)
+    return states
 
 
 def _checked(title: str, parts: Mapping[str, Part], kind: type, form: str) -> dict[str, Part]:

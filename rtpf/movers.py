@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
+from rtpf.arrays import Floats
+from rtpf.functions import Step
 from rtpf.model import Model
 from rtpf.routines import Sketch
-from rtpf.sensors import BaseSensor
+from rtpf.sensors import BaseSensor, Sensor
 from rtpf.stages import Stage, sensor_maps
 from rtpf.traces import Call
 from rtpf.vector.algebra import Matrix, Vector, applied, product
@@ -45,6 +47,10 @@ class Mover:
             ):
                 points[row] = value
         sketch.states = call(points)
+
+    def expect(self, sensor: Sensor, points: Floats, step: Step) -> Floats:
+        """The readings without noise, for points that stand for a prediction."""
+        return self.model.expect(sensor, points, step)
 
     def weigh(self, sketch: Sketch, seen: Seen) -> None:
         outputs = seen.call(sketch.states)

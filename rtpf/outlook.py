@@ -11,6 +11,7 @@ from rtpf.engine import Engine
 from rtpf.estimate import Estimate
 from rtpf.functions import Step
 from rtpf.gate import add_doubt, health
+from rtpf.oriented import fold, oriented
 from rtpf.prediction import SIZE
 
 _MOST_STEPS = 1000  # of a forecast, unless its step is given
@@ -37,7 +38,7 @@ def forecast(engine: Engine, t: float, longest: float | None) -> Estimate:
     add_doubt(belief, estimate.cov)
     if parameters.sensitivity:
         estimate.cov[...] += parameters.sensitivity.state_cov()
-    return estimate
+    return oriented(estimate, model.orientations, cloud.linear) if model.orientations else estimate
 
 
 def smoothed(engine: Engine) -> Estimate | None:
@@ -62,11 +63,12 @@ def smoothed(engine: Engine) -> Estimate | None:
     estimate = _estimate(engine, generations[0].t, tuple(names[row] for row in rows), past)
     if shadow := engine.belief.parameters.sensitivity:
         estimate.cov[...] += shadow.state_cov()[np.ix_(rows, rows)]
-    return estimate
+    return oriented(estimate, engine.model.orientations) if engine.model.orientations else estimate
 
 
 def _estimate(engine: Engine, t: float, names: tuple[str, ...], cloud: Cloud) -> Estimate:
     belief = engine.belief
+    fold(cloud, names, engine.model.orientations)
     worst = max(health(belief, belief.cloud), health(belief, cloud))
     versions, summary = belief.parameters.versions, cloud.summary()[: 2 + len(names), : len(names)]
     return Estimate(

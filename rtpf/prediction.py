@@ -16,7 +16,7 @@ class Predictor:
 
     def __init__(self, sampler: Sampler) -> None:
         self._sampler, self.glimpse = sampler, Glimpse(sampler)
-        self._sample = sampler.new_cloud(SIZE)
+        self._sample, self.expect = sampler.new_cloud(SIZE), sampler.expect
 
     def points(self, origin: Cloud | None, legs: Legs) -> Floats:
         return self._sampler.points(self.sample(origin, legs))

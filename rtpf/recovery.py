@@ -97,7 +97,7 @@ class Recovery:
             best, slack = model.log_likelihood(reading, self._points).max(), self.suspicion.slack
             short = -slack - best if slack or best == -math.inf else 0.0
             return (reading.step.t, min(math.sqrt(max(2 * short, 0.0)), _UNEXPLAINED), 1.0), slack
-        expected = model.expect(sensor, self._points, reading.step)
+        expected = self._engine.sampler.expect(sensor, self._points, reading.step)
         residual, cov, _ = compare(sensor, reading, expected, 3.0)
         gaps, deviations, width = [0.0] * len(expected), [1.0] * len(expected), 0.0
         for row, gap, own in zip(reading.present, residual, cov.diagonal(), strict=True):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from rtpf.fields import number
 from rtpf.functions import Step
 from rtpf.legs import Redraw
 from rtpf.linearise import mean_move
+from rtpf.orientation import Names
 from rtpf.parameters import Parameters
 from rtpf.regularisation import Wear
 
@@ -29,6 +31,8 @@ def reset(
     engine: Engine, state: Mapping[str, float] | None, std: Mapping[str, float] | None, time: bool
 ) -> Belief:
     model, old, prior = engine.model, engine.belief, engine.model.prior
+    for each in model.orientations:
+        state, std = _as_components(each, state, std)
     means, deviations = _by_row(engine, state, "state"), _by_row(engine, std, "std")
     mean, spread, scale = prior.mean.copy(), np.zeros(len(prior.mean)), np.ones(len(prior.mean))
     for row in {*means, *deviations}:
@@ -44,6 +48,21 @@ def reset(
     return Belief(
         timeline, None, legs, parameters, {}, Wear(), serial, old.resets + 1, search=search
     )
+
+
+def _as_components(names: Names, state: Any, std: Any) -> tuple[Any, Any]:
+    """An orientation may be given by its angles. It gets the widest of their deviations."""
+    if isinstance(state, Mapping) and (own := {*names.parts, *names.angles} & set(state)):
+        if not (q := names.given({name: number(state[name], name) for name in own})):
+            detail = f"give all of {list(names.angles)}, or all of {list(names.parts)}, not 0"
+            raise Refused("missing_field", detail)
+        state = {k: state[k] for k in state if k not in own} | dict(
+            zip(names.parts, q, strict=True)
+        )
+    if isinstance(std, Mapping) and (own := {*names.angles} & set(std)):
+        widest = max(number(std[name], name) for name in own)
+        std = {k: std[k] for k in std if k not in own} | dict.fromkeys(names.parts, widest / 2)
+    return state, std
 
 
 def begun(engine: Engine, parameters: Parameters, leg: Redraw) -> Parameters:

@@ -44,7 +44,7 @@ class Sampler:
         self.workspace = Workspace(len(self.model.names), threads)
         self.composer, self.most = Composer(mover, fuse), self.workspace.most
         self.ancestry, self.quasi = Ancestry(self.workspace, quasi), quasi
-        self._how = SUM | QUASI * quasi
+        self._how, self.expect = SUM | QUASI * quasi, mover.expect
 
     def new_cloud(self, capacity: int, lineage: bool = False) -> Cloud:
         return Cloud(self.model.angles, capacity, self.linear, lineage)

@@ -49,6 +49,9 @@ class BaseSensor(ABC):
     function: UserFunction
     angles: list[bool]
     applies: Callable[[Any, Any, Step], bool] | None = None
+    scale: UserFunction | None = None
+    adapts = False
+    align: Callable[..., Any] | None = None
 
     def __init__(
         self,
@@ -102,6 +105,15 @@ class BaseSensor(ABC):
             raise Refused("out_of_range", f"{name!r} must be positive, not {std}")
         return 1.0 if std is None else std / self._levels[name]
 
+    def adapt(self, reading: Reading, x: Any) -> None:
+        """Stretch the noise by the sensor's `scale` at the state `x`, if the reading has none."""
+        if not self.scale:
+            return
+        factor = self.scale(x, reading.named(), reading.step)
+        if not (isinstance(factor, int | float) and 0 < factor < math.inf):
+            raise ModelError(f"{self.scale.label} must return a positive number, not {factor!r}")
+        reading.stretch = [float(factor) if each == 1.0 else each for each in reading.stretch]
+
     def told(self, reading: Reading) -> Any:
         """The function's last argument."""
         return reading.step
@@ -119,6 +131,10 @@ class Sensor(BaseSensor):
     `parameters` (`step.p.<name>`) are numbers, or priors if they are to be calibrated.
     `applies(mean, std, step)` is given the last estimate, and says whether the function holds
     wherever the state may be. If not, the reading is left out, for all particles alike.
+
+    `scale(x, reading, step)` gives a factor on the noise, from plain numbers. `align(x, reading,
+    step)` sets states from the first reading, and from one that ends `step.dt` seconds of
+    disagreement: it returns (mean, std) by state, or None to have the reading left out.
     """
 
     def __init__(
@@ -131,8 +147,13 @@ class Sensor(BaseSensor):
         parameters: Mapping[str, Distribution | float] | None = None,
         correlation: Correlation | None = None,
         applies: Callable[[Any, Any, Step], bool] | None = None,
+        scale: Callable[[Any, Any, Step], float] | None = None,
+        align: Callable[[Any, Any, Step], Mapping[str, Any] | None] | None = None,
     ) -> None:
         self.applies = applies
+        self.scale = UserFunction(scale, "the scale", ()) if scale else None
+        self.adapts = bool(scale)
+        self.align = align and UserFunction(align, "the alignment", ()).function
         self.noise = Noise(noise, correlation, "a sensor's noise")
         super().__init__(self.noise.names, context, parameters)
         self.function = UserFunction(function, "the sensor", self.channels)

@@ -107,7 +107,7 @@ class _Loader:
             fit = fit and all(0 <= row < channels * declared for row in each.barred)
             fit = fit and all(x >= 0 for x in each.doubt)
             expect(fit and len(each.doubt) in (0, len(self._engine.names)), "a wrong suspicion")
-            _check_finite([each.score, each.slack, *each.doubt, *sum(each.recent, ())])
+            _check_finite([each.score, each.slack, each.urged, *each.doubt, *sum(each.recent, ())])
 
     def _check_progress(self, progress: Progress | None) -> None:
         acquiring = self._engine is not self._tracking

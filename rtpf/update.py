@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from rtpf.alignment import Alignment
 from rtpf.belief import Belief
 from rtpf.cloud import Cloud
 from rtpf.drawing import OVER, Drawing
@@ -20,6 +21,7 @@ from rtpf.gate import add_doubt, health, streaks_after
 from rtpf.innovation import Innovation, Surprise, compare, innovation_of, judged, surprise_of
 from rtpf.legs import Legs
 from rtpf.mending import mend
+from rtpf.oriented import fold, oriented
 from rtpf.recovery import Recovery
 from rtpf.regularisation import Wear
 from rtpf.sensors import BaseSensor, Reading, Sensor
@@ -73,12 +75,19 @@ class Update(Drawing):
         if sensor.applies and not anywhere and not self._applies(sensor.applies, reading):
             self._unused = "unmapped"
             return
+        if sensor.adapts:
+            state = self._origin.heaviest() if self._origin else engine.model.prior.mean
+            sensor.adapt(reading, engine.model.state_type._make(state.tolist()))
         if parameters.sensitivity:
             reading = parameters.widen(name, reading)
         self._reading, origin, legs = reading, self._origin, self._legs
         self._heard, doubted = engine.watch.hear(engine.belief, name, reading)
-        if doubted:
-            self._recovery = recovery = Recovery(engine, name, reading, legs, parameters)
+        if sensor.align and (doubted or name not in engine.belief.heard):
+            self._recovery = Alignment(engine, name, reading, legs, parameters, self._heard)
+            self._heard = self._recovery.heard
+        elif doubted:
+            self._recovery = Recovery(engine, name, reading, legs, parameters)
+        if recovery := self._recovery:
             if not recovery.reading:
                 return
             reading = recovery.weighed
@@ -175,19 +184,24 @@ class Update(Drawing):
             if recovery:
                 suspicions, search = {**suspicions, name: recovery.suspicion}, recovery.search
                 reading = recovery.reading or reading
+                if recovery.leg and not rejected:
+                    parameters = recovery.parameters
                 if recovery.restart and not rejected:
-                    parameters, wear, resets = recovery.parameters, Wear(), resets + 1
+                    wear, resets = Wear(), resets + 1
                     streaks, suspicions = {}, recovery.forgiven(suspicions)
             suspicions = engine.watch.scored(suspicions, name, reading, fit)
             if rejected or streaks:
                 streaks = streaks_after(streaks, name, not rejected)
 
+        orientations = engine.model.orientations
         stop: Stop
         latest: Cloud | None
         legs: Legs
         if reading and not rejected:
             if self.checked < cloud.n:
                 self._consult()
+            if orientations:
+                fold(cloud, engine.names, orientations)
             summary, stop = cloud.summary(), self.stop or "deadline"
             quality = cloud.n / self._needed if self._needed > 1 else cloud.n
             if parameters.sensitivity:
@@ -196,6 +210,8 @@ class Update(Drawing):
         else:
             latest, legs = self._origin, self._legs
             cloud = engine.present(latest, legs)
+            if orientations and cloud is not latest:
+                fold(cloud, engine.names, orientations)
             summary, stop, quality = cloud.summary(), "predict", 0.0
         belief = Belief(
             self._timeline,
@@ -219,7 +235,7 @@ class Update(Drawing):
             add_doubt(belief, summary[2:])
 
         elapsed = engine.clock() - self._arrived
-        return belief, Estimate(
+        estimate = Estimate(
             self._timeline.t,
             engine.names,
             summary,
@@ -235,6 +251,7 @@ class Update(Drawing):
             self._deadline is not None and elapsed > self._deadline,
             belief.resets,
         )
+        return belief, oriented(estimate, orientations, cloud.linear) if orientations else estimate
 
     def surprise(self) -> Surprise | None:
         """Available once the update has finished, until the next begins."""
@@ -249,7 +266,7 @@ class Update(Drawing):
             return surprise_of(sensor, reading, means, variances, gate)
         # From the gate's own sample, so that the ratio agrees with its verdict.
         states = engine.predictor.points(self._origin, self._legs)
-        expected = engine.model.expect(sensor, states, reading.step)
+        expected = engine.sampler.expect(sensor, states, reading.step)
         gaps, cov, _ = compare(sensor, reading, expected, gate)
         return judged(sensor, reading, gaps.tolist(), cov.diagonal().tolist(), gate)
 
@@ -260,7 +277,7 @@ class Update(Drawing):
             return None
         sample = engine.predictor.sample(self._origin, self._legs)
         found = innovation_of(
-            engine.model,
+            engine.sampler,
             self._reading,
             sample,
             engine.sampler.points(sample),

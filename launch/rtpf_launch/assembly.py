@@ -32,6 +32,7 @@ _MODELS = {
     "growth": "rtpf.models.growth:model",
     "radar": "rtpf.models.radar:model",
     "beacons": "rtpf.models.beacons:model",
+    "attitude": "rtpf.models.attitude:model",
     "mavlink": "rtpf.models.monitor:model",
     "terrain": "rtpf_launch.terrain:model",
 }
@@ -195,7 +196,9 @@ def build_simulation(rig: Rig, model: Model, seed: int | None = None) -> Simulat
 def build_results(model: Model | None, table: Any) -> Results:
     if model is None:
         return Results([], [])
-    return Results(model.names, [name for name, s in model.state.items() if s.angle], table)
+    angles = [name for name, s in model.state.items() if s.angle]
+    angles += [name for each in model.orientations for name in each.angles]
+    return Results(list(model.units), angles, table, model.orientations)
 
 
 def _all_of(rig: Rig, key: str, table: Any, combine: type[rules.AllOf]) -> rules.Rule:

@@ -48,7 +48,7 @@ def check_used(log: Path, nodes: Fields, model: Model | None) -> None:
 
 
 def units(model: Model | None) -> dict[str, str]:
-    return {name: state.unit for name, state in model.state.items()} if model else {}
+    return model.units if model else {}
 
 
 def report(summary: Fields, results: Results, model: Model | None, as_json: bool) -> None:

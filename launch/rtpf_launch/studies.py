@@ -40,7 +40,7 @@ def campaign(
     if output and output.suffix.lower() not in (".csv", ".txt", ""):
         raise UsageError(f"the output is CSV; call it {output.with_suffix('.csv')}")
     trials, messages, seed = _prepare(rig, deadline)
-    names, jobs = trials.model.names, _jobs(trials, [None], run_seeds(seed, runs), messages)
+    names, jobs = trials.model.estimated, _jobs(trials, [None], run_seeds(seed, runs), messages)
     with open_executor(scheduler, workers) as executor, open_table(output) as table:
         (tracks,) = _by_size(run_all(executor, jobs, "campaign"))
         if table:
@@ -64,6 +64,10 @@ def design(
     if lag and horizon:
         raise UsageError("give --lag or --horizon, not both")
     trials, messages, seed = _prepare(rig, None, lag, horizon)
+    if trials.model.orientations:
+        raise rig.error(
+            "model", "there are no bounds for an Orientation; compare campaigns instead"
+        )
     # From the rig and not from a clock, so that a seed gives the same result on any computer.
     cost = messages * (_MARGINALISED_COST if rig.filter.marginalise else 1)
     seeds = run_seeds(seed, runs or min(max(round(_DESIGN_MESSAGES / cost), 10), 1000))

@@ -134,7 +134,7 @@ class Trials:
         return assembly.build_filtering(rig, self.model, self.deadline, collector, _Strict(rig))
 
     def _lost(self) -> Lost | None:
-        table, names = self.rig.campaign.lost, self.model.names
+        table, names = self.rig.campaign.lost, self.model.estimated
         if table is None:
             return None
         for name in table.states:

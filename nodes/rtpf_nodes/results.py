@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rtpf.fields import LARGEST
+from rtpf.orientation import Names
 from rtpf_nodes import topics
 from rtpf_nodes.disagreements import Disagreements
 from rtpf_nodes.scoring import Score, Squares
@@ -52,11 +53,11 @@ class Totals:
 class Track(Totals):
     """The results of one vehicle."""
 
-    def __init__(self, angles: Sequence[str]) -> None:
+    def __init__(self, angles: Sequence[str], orientations: Sequence[Names]) -> None:
         super().__init__()
         self.latest: Fields | None = None
         self.calibrations: dict[str, Fields] = {}
-        self.score = Score(angles)
+        self.score = Score(angles, orientations)
 
     def summary(self) -> Fields:
         summary = super().summary() | {"calibration": self.calibrations}
@@ -76,11 +77,15 @@ class Results:
     """
 
     def __init__(
-        self, names: Sequence[str], angles: Sequence[str], table: Sheet | None = None
+        self,
+        names: Sequence[str],
+        angles: Sequence[str],
+        table: Sheet | None = None,
+        orientations: Sequence[Names] = (),
     ) -> None:
-        self.names, self._angles, self._table = names, angles, table
+        self.names, self._kinds, self._table = names, (angles, orientations), table
         self.latest: Fields | None = None
-        self.own, self.totals = Track(angles), Totals()
+        self.own, self.totals = Track(*self._kinds), Totals()
         self.vehicles = OrderedDict[str, Track]()
         self.disagreements = Disagreements()
         self.odd, self._forgotten = 0, Squares()
@@ -145,7 +150,7 @@ class Results:
         if vehicle not in self.vehicles:
             if len(self.vehicles) >= _MOST_VEHICLES:
                 self._forgotten.merge(self.vehicles.popitem(last=False)[1].score.squares())
-            self.vehicles[vehicle] = Track(self._angles)
+            self.vehicles[vehicle] = Track(*self._kinds)
         self.vehicles.move_to_end(vehicle)
         return self.vehicles[vehicle]
 

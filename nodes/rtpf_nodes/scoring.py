@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Collection, Mapping
 from typing import TypeAlias
 
+from rtpf.orientation import Names
+
 State: TypeAlias = Mapping[str, float]
 Key: TypeAlias = tuple[int, float]  # the run, which counts restarts of time, and the stamp
 
@@ -53,11 +55,12 @@ class Score:
     """Scores each stamp once, by its last estimate, whichever of the two streams is ahead.
 
     `most` is how many of either may wait for the other. `angles` names states that wrap.
+    An orientation is scored by its error angles, if the truth has it in either form.
     """
 
-    def __init__(self, angles: Collection[str]) -> None:
+    def __init__(self, angles: Collection[str], orientations: Collection[Names] = ()) -> None:
         self.error: dict[str, float] = {}
-        self._angles, self._squares = angles, Squares()
+        self._angles, self._orientations, self._squares = angles, orientations, Squares()
         self._estimates, self._truths = _Unmatched(), _Unmatched()
         self._key: Key = (0, -math.inf)
         self._scored: Key | None = None
@@ -111,4 +114,6 @@ class Score:
         for name in self._angles:
             if name in truth:
                 self.error[name] = math.remainder(self.error[name], math.tau)
+        for each in self._orientations:
+            self.error |= {name: float(x) for name, x in each.errors(estimate, truth).items()}
         self._estimates.forget_before(key)

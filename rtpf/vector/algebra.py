@@ -8,11 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rtpf.vector.values import Value, fma, where
+from rtpf.vector.values import Value, cast, fma, where
 
 Vector: TypeAlias = list[Any]
 Matrix: TypeAlias = list[Vector]
 
+_LARGE = 12  # rows, from which a root is found in loops
 _TURN = 2 * math.pi
 LOG_ROOT_TURN = 0.5 * math.log(_TURN)
 
@@ -47,6 +48,8 @@ def triangularise(spread: Matrix) -> Matrix:
 
     A row that depends on those above it gets a zero column.
     """
+    if len(spread) >= _LARGE and any(type(x) is Value for row in spread for x in row):
+        return _in_loops(spread)
     rows, lower = list(spread), [[0.0] * len(spread) for _ in spread]
     for index, own in enumerate(lower):
         squares = dot(rows[index], rows[index])
@@ -59,6 +62,17 @@ def triangularise(spread: Matrix) -> Matrix:
             lower[below][index] = share = dot(rows[below], unit)
             rows[below] = applied([[each] for each in unit], [-share], rows[below])
     return lower
+
+
+def _in_loops(spread: Matrix) -> Matrix:
+    size = len(spread)
+    columns = [each for each in zip(*spread, strict=True) if not all(map(is_zero, each))]
+    entries = tuple(cast(column[row]) for row in range(size) for column in columns)
+    root = Value("lower", entries, detail=size)
+    return [
+        [Value("element", (root,), detail=i * size + j) if j <= i else 0.0 for j in range(size)]
+        for i in range(size)
+    ]
 
 
 def whiten(lower: Matrix, vector: Vector, level: Any = 0.0) -> tuple[Vector, Any]:

@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from rtpf.vector import looped
 from rtpf.vector.values import FLAG, FLOAT, INTEGER, Value, cast
 
 PADDING = 32
@@ -139,6 +140,10 @@ class _Function:
         if operation == "load":
             return self._gather(value)
         first, names = value.operands[0], [self.names[each] for each in value.operands]
+        if operation == "lower":
+            return self._lower(names, value.detail)
+        if operation == "element":
+            return self.line(f"load {result}, ptr {self._element(names[0], value.detail)}")
         if operation[0] == "@":
             return self.call(
                 f"{operation[1:]}.v{self.lanes}f64", result, *((result, n) for n in names)
@@ -183,6 +188,21 @@ class _Function:
                 f"insertelement {self.type(FLOAT)} {result}, double {number}, i32 {lane}"
             )
         return result
+
+    def _element(self, matrix: str, index: int) -> str:
+        return self.line(f"getelementptr {self.type(FLOAT)}, ptr {matrix}, i64 {index}")
+
+    def _lower(self, entries: Sequence[str], rows: int) -> str:
+        """The address of a matrix's triangular root."""
+        vector, given, root = self.type(FLOAT), *(f"%{x}{len(self.lines)}" for x in ("in", "out"))
+        for name, size in ((given, len(entries)), (root, rows * rows)):
+            self.lines[0] += f"\n{name} = alloca {vector}, i64 {size}"
+        for index, each in enumerate(entries):
+            self.lines.append(f"store {vector} {each}, ptr {self._element(given, index)}")
+        self._declared |= looped.definitions(self.lanes)
+        sizes = f"i64 {rows}, i64 {len(entries) // rows}"
+        self.lines.append(f"call void @lower{self.lanes}(ptr {given}, ptr {root}, {sizes})")
+        return root
 
     def _rarely(self, condition: Value, yes: Value, no: Value) -> str:
         flags = (self.type(FLAG), self.names[condition])

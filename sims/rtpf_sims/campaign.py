@@ -66,7 +66,7 @@ class Scorer:
     def truth(self, fields: Mapping[str, float]) -> None:
         """The `truth` message that ends an instant."""
         if self._estimates:
-            last, names = self._estimates[-1], self._model.names
+            last, names = self._estimates[-1], self._model.estimated
             sizes = [each["n"] for each in self._estimates if each["stop"] != "predict"]
             truth, mean = ([state[name] for name in names] for state in (fields, last["state"]))
             self._steps.append((fields["t"], truth, mean, last["cov"], sum(sizes), len(sizes)))
@@ -87,9 +87,18 @@ class Scorer:
                 error = fitted.value[name] - truth[name]
                 self._parameters[f"{sensor}/{name}"] = error, fitted.std[name]
 
+    def _errors(self, mean: Floats, truth: Floats) -> Floats:
+        """Rows are the states, as estimates have them."""
+        model, names = self._model, self._model.estimated
+        error = wrapped(mean - truth, [n in model.state and model.state[n].angle for n in names])
+        for each in model.orientations:
+            angles = each.errors(*(dict(zip(names, x, strict=True)) for x in (mean, truth)))
+            error[[names.index(name) for name in each.angles]] = [angles[n] for n in each.angles]
+        return error
+
     def track(self) -> Track:
         t, truth, mean, cov, drawn, fused = map(np.array, zip(*self._steps, strict=True))
-        error = wrapped((mean - truth).T, self._model.angles).T
+        error = self._errors(mean.T, truth.T).T
         # A floor at the size of rounding: a state that is known exactly then adds nothing, and a
         # cloud that has collapsed in the wrong place scores high rather than dividing by zero.
         variance = cov.diagonal(axis1=1, axis2=2)
@@ -102,8 +111,8 @@ class Scorer:
             lost = np.any(error**2 > LOST_DEVIATIONS**2 * (variance + floor), axis=1)
         for row, time in enumerate(t.tolist()):
             if state := self._others.get(time):
-                other = [state.get(name, np.nan) for name in self._model.names]
-                error[row] = wrapped(other - truth[row], self._model.angles)
+                other = [state.get(name, np.nan) for name in self._model.estimated]
+                error[row] = self._errors(np.array(other), truth[row])
         return Track(t, error, nees, lost, drawn, fused, self._parameters)
 
 

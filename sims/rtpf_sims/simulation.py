@@ -16,6 +16,7 @@ from rtpf.bounds import Event
 from rtpf.cloud import wrapped
 from rtpf.functions import Step, UserFunction
 from rtpf.model import MOTION
+from rtpf.rotations import to_euler
 from rtpf.timeline import Timeline
 
 Message: TypeAlias = tuple[str, dict[str, Any]]
@@ -45,13 +46,18 @@ class Simulation:
         self.model, self._seed, self._draws = model, seed % 2**63, itertools.count()
         self._script = script and UserFunction(script, "the script", ())
         _check_names("rates", rates, [*model.inputs, *model.sensors])
-        _check_names("start", start or {}, list(model.names))
+        start = dict(start or {})
+        for each in model.orientations:
+            if q := each.given(start):
+                start = {name: x for name, x in start.items() if name not in each.angles}
+                start.update(zip(each.parts, q, strict=True))
+        _check_names("start", start, list(model.names))
         _check_names("parameters", parameters or {}, [*model.sensors, MOTION])
         # Inputs go first, so that an increment is in the state before a reading at its instant.
         self._sources = [(f"input/{n}", n, rates[n]) for n in model.inputs if n in rates]
         self._sources += [(f"meas/{n}", n, rates[n]) for n in model.sensors if n in rates]
         self._state = self._draw(model.prior)
-        for name, value in (start or {}).items():
+        for name, value in start.items():
             self._state[model.names.index(name)] = value
         for name, sensor in model.sensors.items():
             if name in rates and not isinstance(sensor, Sensor):
@@ -79,7 +85,12 @@ class Simulation:
 
     def _truth(self) -> dict[str, float]:
         states = wrapped(self._state[:, 0].copy(), self.model.angles)
-        return dict(zip(self.model.names, states.tolist(), strict=True))
+        truth = dict(zip(self.model.names, states.tolist(), strict=True))
+        for each in self.model.orientations:
+            if q := each.given(truth):
+                values = map(float, (*q, *to_euler(q)))
+                truth.update(zip(each.parts + each.angles, values, strict=True))
+        return truth
 
     def _move(self, timeline: Timeline, legs: tuple[Step, ...]) -> None:
         self._timeline = timeline
@@ -134,10 +145,14 @@ class Simulation:
         sensor = self.model.sensors[name]
         assert isinstance(sensor, Sensor)
         self._move(*self._timeline.reach(self.model, t))
-        fields = {**scripted, **dict.fromkeys(sensor.channels, 0.0)}
+        fields = {**scripted, **dict.fromkeys(sensor.channels, 1.0)}
         step = sensor.read(fields, t, self._timeline.inputs, self.parameters[name]).step
         self._events.append(Event(name, step, self._state[:, 0]))
-        values = self.model.expect(sensor, self._state, step) + self._draw(sensor.noise)
+        values, noise = self.model.expect(sensor, self._state, step), self._draw(sensor.noise)
+        if sensor.scale:
+            x = self.model.state_type._make(self._state[:, 0].tolist())
+            noise *= sensor.scale(x, sensor.reading_type._make(values[:, 0].tolist()), step)
+        values += noise
         channels = zip(sensor.channels, wrapped(values[:, 0], sensor.angles).tolist(), strict=True)
         return {**dict(channels), **step.c._asdict()}
 
