@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from rtpf_launch.assembly import build_filter, build_model
-from rtpf_launch.rig import load
+from rtpf_launch.rig import load_rig
 
 
 def flight(seed: int, duration: float, folder: Path) -> list[dict]:
@@ -22,7 +22,7 @@ def flight(seed: int, duration: float, folder: Path) -> list[dict]:
 
 def scored(messages: list[dict]) -> dict[str, float]:
     """Turns are where the bank is over 10 degrees. NEES is of the three error angles."""
-    rig = load("attitude")
+    rig = load_rig("attitude")
     pf = build_filter(rig, model := build_model(rig))
     pf.warm_up()
     (names,), rows, seconds = model.orientations, [], 0.0
