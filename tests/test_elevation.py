@@ -136,6 +136,8 @@ def test_foreign_files_are_refused_and_lead_to_no_other(tmp_path):
                 read_ground(str(tmp_path / name))
     with pytest.raises(UsageError, match="does not say where on Earth"):
         read_ground(write(tmp_path / "b.tif", sampled(), None, None))
+    with pytest.raises(UsageError, match="not on Earth"):
+        read_ground(write(tmp_path / "b.tif", sampled(), Affine(CELL, 0, 740e3, 0, -CELL, 36)))
     with pytest.raises(UsageError, match="there is no file"):
         read_ground("/vsimem/a.tif")
 

@@ -84,7 +84,7 @@ def read_ground(
 def _outline(tile: Tile) -> Floats:
     rows, columns = np.meshgrid(*(np.linspace(0, size - 1, 9) for size in tile.shape))
     points = np.reshape(tile.geodetic(rows, columns), (2, -1))
-    if not (np.isfinite(points).all() and np.abs(points[0]).max() <= math.pi / 2 + 1e-9):
+    if not (np.abs(points.T) <= (math.pi / 2 + 1e-9, math.tau + 1e-9)).all():
         raise UsageError(f"{tile.name} has coordinates that are not on Earth")
     return np.array([np.clip(points[0], -math.pi / 2, math.pi / 2), points[1]])
 
