@@ -223,7 +223,7 @@ class ParticleFilter:
         """Start again: the next message finds the named states at Gaussians, others at the prior.
 
         A mean or deviation that is left out is the prior's. With `time`, the next message may
-        have any stamp, and held inputs are zero again. Calibrations are kept.
+        have any stamp, and held inputs are forgotten. Calibrations are kept.
         """
         engine = self._settled()
         engine.restore(engine.sampler.seed, restart.reset(engine, state, std, time))

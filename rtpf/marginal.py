@@ -31,7 +31,8 @@ _NEAR = 1e-4  # of the points' spread, for a tangent
 
 
 class MarginalMover(Mover):
-    """The `nearly` linear states are linearised at each particle's mean, and not checked."""
+    """States that are `nearly` linear, or that say `linearise`, are linearised at each
+    particle's mean, and not checked."""
 
     linear: list[int]
 

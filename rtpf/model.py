@@ -26,7 +26,8 @@ class State:
     """One scalar state, with its `prior` at the time of the first message.
 
     `resolution` is about the accuracy to be reached; the default rule keeps enough particles to
-    cover the cloud in cells of that size. An `angle` is in radians and wraps.
+    cover the cloud in cells of that size. An `angle` is in radians and wraps. With `linearise`,
+    it may be marginalised although the functions are not linear in it.
     """
 
     prior: Distribution
@@ -121,6 +122,11 @@ class Model:
 
     def input(self, name: str) -> Input:
         return _find("input", name, self.inputs)
+
+    def held(self, given: Mapping[str, float]) -> Any:
+        """`step.u`, from the channels that have been heard so far."""
+        values = (given.get(c, i.initial) for i in self.inputs.values() for c in i.channels)
+        return self.input_type._make(values)
 
     def move(self, states: Floats, noise: Floats, step: Step) -> Floats:
         """The motion applied to columns of `states` (d, n) and `noise` (k, n)."""

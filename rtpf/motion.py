@@ -16,18 +16,23 @@ from rtpf.noise import Correlation, Noise, parameter_priors
 class Input:
     """The channels of one `input/<name>` topic, which functions read as `step.u.<channel>`.
 
-    A value holds from its message's time until the next one, and is zero before the first. With
-    `increments`, as for odometry, it is the change since the last message: the step that ends at
-    the message sees it, and every other step sees zero.
+    A value holds from its message's time until the next one, and is `initial` before the first.
+    With `increments`, as for odometry, it is the change since the last message: the step that ends
+    at the message sees it, and every other step sees zero.
 
     If it falls silent, the estimate widens by what it might have done; unless it is `sporadic`, as
     a control is that is sent only when it changes.
     """
 
-    def __init__(self, *channels: str, increments: bool = False, sporadic: bool = False) -> None:
+    def __init__(
+        self, *channels: str, increments: bool = False, sporadic: bool = False, initial: float = 0.0
+    ) -> None:
         if not channels or not all(isinstance(channel, str) for channel in channels):
             raise ModelError("Input takes its channels' names, as in Input('distance', 'turn')")
         self.channels, self.increments, self.sporadic = channels, increments, sporadic
+        if not np.isfinite(initial) or (increments and initial):
+            raise ModelError(f"`initial` must be finite, and 0 for increments, not {initial}")
+        self.initial = float(initial)
 
 
 class Motion:

@@ -20,12 +20,12 @@ from rtpf.sensors import Reading, Sensor
 class Widened(Reading):
     """A reading whose noise covers unknown parameters too. `own` is the reading as it came."""
 
-    def __init__(self, own: Reading, sensor: Sensor, linearised: Linearised) -> None:
+    def __init__(self, name: str, own: Reading, sensor: Sensor, linearised: Linearised) -> None:
         stretch, rows, noise = own.stretch.copy(), own.present, sensor.noise.cov
         for row, unknown in zip(rows, linearised.unknown.diagonal().tolist(), strict=True):
             stretch[row] = math.sqrt(stretch[row] ** 2 + abs(unknown) / noise.item(row, row))
         super().__init__(sensor, own.step, rows, own.values, stretch)
-        self.own, self.linearised = own, linearised
+        self.name, self.own, self.linearised = name, own, linearised
 
 
 class Parameters(NamedTuple):
@@ -83,7 +83,7 @@ class Parameters(NamedTuple):
         sensor = reading.sensor
         if self.sensitivity is None or not isinstance(sensor, Sensor):
             return reading
-        return Widened(reading, sensor, self.sensitivity.linearise(name, reading))
+        return Widened(name, reading, sensor, self.sensitivity.linearise(name, reading))
 
     def fused(self, reading: Reading, cloud: Cloud, summary: Floats) -> Parameters:
         """After `reading` has given `cloud`, which `summary` describes."""
@@ -91,9 +91,13 @@ class Parameters(NamedTuple):
         if sensitivity is None:
             return self
         if isinstance(reading, Widened) and isinstance(reading.sensor, Sensor):
-            sensitivity = sensitivity.fused(
-                reading.linearised, reading.sensor.noise_cov(reading).copy()
-            )
+            before, noise = sensitivity, reading.sensor.noise_cov(reading).copy()
+            sensitivity = before.fused(reading.linearised, noise)
+            # A vague prediction does not say what a scale multiplies, and the next readings
+            # would take the difference for news of the scale.
+            if sensitivity.narrowed(before) and sensitivity.covers(summary):
+                again = before.centred(summary[0]).linearise(reading.name, reading.own)
+                sensitivity = before.fused(again, noise)
         # The mean of several modes is a state that explains no reading.
         centre = summary[0] if sensitivity.covers(summary) else cloud.heaviest()
         return Parameters(*self[:3], sensitivity.centred(centre))

@@ -154,7 +154,9 @@ class Recovery:
         elif len(own := slopes) and vouched.all():
             self.suspicion = self.suspicion._replace(verdict=int(Health.DEGRADED))
             return
-        kept = (np.abs(witnessed) > 1e-6).any(axis=0) & ~view.observed(own).any(axis=0)
+        # Also what a silent sensor has left: this one could not find it again.
+        others = view.witnessed(self._name, None)
+        kept = (np.abs(others) > 1e-6).any(axis=0) & ~view.observed(own).any(axis=0)
         seen = own.any(axis=0) if own.any() else ~kept
         region = Region(view, len(self._engine.names), np.asarray(seen), np.asarray(kept))
         assert self.reading

@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from rtpf.fields import number
+
 Vector: TypeAlias = tuple[Any, Any, Any]
 Quaternion: TypeAlias = tuple[Any, Any, Any, Any]
 
@@ -99,3 +101,12 @@ def to_euler(q: Sequence[Any]) -> Vector:
 
 def _wrapped(angle: Any) -> Any:
     return np.arctan2(np.sin(angle), np.cos(angle))
+
+
+def checked_triple(given: Any, name: str) -> Vector:
+    """A user's mounting or lever arm as three floats; otherwise `ValueError`."""
+    try:
+        x, y, z = (number(each, name) for each in given)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name!r} must be three numbers, not {given!r}") from None
+    return x, y, z

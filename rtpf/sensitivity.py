@@ -108,6 +108,11 @@ class Sensitivity(NamedTuple):
         """What the parameters' uncertainty adds to the state's covariance."""
         return kalman.carried(self.slope, self.parameter_cov, 0, np.zeros(self.cov.shape))
 
+    def narrowed(self, before: Sensitivity) -> bool:
+        """Whether some state's deviation is under a tenth of what it was."""
+        pairs = zip(self.cov.diagonal().tolist(), before.cov.diagonal().tolist(), strict=True)
+        return any(100 * now < then for now, then in pairs)
+
     def covers(self, summary: Floats) -> bool:
         """Whether a cloud is narrow enough for this one Gaussian to describe it."""
         pairs = zip(summary.diagonal(-2).tolist(), self.cov.diagonal().tolist(), strict=True)

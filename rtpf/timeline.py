@@ -31,8 +31,8 @@ class Timeline:
 
     @classmethod
     def begin(cls, model: Model) -> Timeline:
-        zeros = model.input_type._make([0.0] * len(model.input_type._fields))
-        return cls(None, 0.0, 0.0, zeros, zeros)
+        held = model.held({})
+        return cls(None, 0.0, 0.0, held, held)
 
     def reach(self, model: Model, t: float) -> tuple[Timeline, tuple[Step, ...]]:
         """Move on to time `t`. The first message finds the state at its prior."""

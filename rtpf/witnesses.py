@@ -66,14 +66,15 @@ class View:
         rows = np.vstack((slopes, slopes @ self.rates, slopes @ self.rates @ self.rates))
         return _unit(rows * self.std)
 
-    def witnessed(self, name: str, t: float) -> Floats:
-        """`observed`, for the other sensors that are still heard and agree with the track."""
+    def witnessed(self, name: str, t: float | None) -> Floats:
+        """`observed`, for the other sensors that agree with the track and are still heard at `t`,
+        or for None that ever were."""
         belief, rows = self._belief, [np.zeros((0, len(self.mean)))]
         for other, (last, gap, *rest) in belief.heard.items():
             suspicion, sensor = belief.suspicions.get(other), self.model.sensors[other]
             barred = suspicion.barred if suspicion else ()
             lost = suspicion and suspicion.verdict == Health.LOST
-            if other == name or lost or t - last > _SILENT * gap:
+            if other == name or lost or (t is not None and t - last > _SILENT * gap):
                 continue
             count = len(sensor.context)
             context, values = sensor.context_type._make(rest[:count]), rest[count:]

@@ -35,6 +35,7 @@ _MODELS = {
     "attitude": "rtpf.models.attitude:model",
     "mavlink": "rtpf.models.monitor:model",
     "terrain": "rtpf_launch.terrain:model",
+    "airdata": "rtpf.models.airdata:model",
 }
 
 

@@ -100,4 +100,4 @@ def _true(model: Model, state: Fields) -> Floats:
 
 
 def _held(model: Model, inputs: Mapping[str, float] | None) -> Any:
-    return model.input_type._make((inputs or {}).get(c, 0.0) for c in model.input_type._fields)
+    return model.held(inputs or {})

@@ -3,6 +3,7 @@
 from rtpf.instruments.accelerometer import Accelerometer
 from rtpf.instruments.air import Barometer, Pitot
 from rtpf.instruments.base import Column, Instrument
+from rtpf.instruments.compass import Compass
 from rtpf.instruments.curves import Affine, Polynomial
 from rtpf.instruments.function import Function
 from rtpf.instruments.gyroscope import Gyroscope
@@ -13,6 +14,7 @@ KINDS: dict[str, type[Instrument]] = {
     "affine": Affine,
     "polynomial": Polynomial,
     "magnetometer": Magnetometer,
+    "compass": Compass,
     "accelerometer": Accelerometer,
     "gyroscope": Gyroscope,
     "barometer": Barometer,
@@ -25,6 +27,7 @@ __all__ = [
     "Affine",
     "Barometer",
     "Column",
+    "Compass",
     "Function",
     "Gyroscope",
     "Instrument",

@@ -26,6 +26,7 @@ class Column(NamedTuple):
     reference: bool = False
     text: bool = False
     aliases: tuple[str, ...] = ()
+    angle: bool = False  # in radians, and wraps
 
 
 class Instrument(ABC):

@@ -64,7 +64,7 @@ class Online:
     def _checked(self, row: Mapping[str, Any]) -> dict[str, Any]:
         """The row's values. The first row decides which optional numbers there are."""
         values: dict[str, Any] = {}
-        for name, may_lack, _, text, _ in self.instrument.columns:
+        for name, may_lack, _, text, *_ in self.instrument.columns:
             if text:
                 label = row.get(name) or ""
                 if not isinstance(label, str) or len(label) > 100:

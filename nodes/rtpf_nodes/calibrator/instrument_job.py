@@ -57,7 +57,7 @@ class InstrumentJob(Job):
         self.restart()
 
     def restart(self) -> None:
-        self._pairing = Pairing([False] * len(self._referred), exact=True)
+        self._pairing = Pairing([column.angle for column in self._referred], exact=True)
         self._rows: list[tuple[float, Fields]] = []
         self._last = -math.inf
 

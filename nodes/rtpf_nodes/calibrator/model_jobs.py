@@ -81,7 +81,7 @@ class SensorJob(_ModelJob):
     def _levels(self, t: float, match: Match, fields: Fields, inputs: dict[str, float]) -> Fields:
         """An error of variance v that m readings share weighs as m v would in each alone."""
         model, sensor = self._model, self._sensor
-        held = model.input_type._make(inputs.get(name, 0.0) for name in model.input_type._fields)
+        held = model.held(inputs)
         parameters = sensor.parameter_type(**self._calibrator.calibrations[self._name].value)
         reading = sensor.read(fields, t, held, parameters)
         if not reading.present or match.scatter is None:

@@ -1,0 +1,105 @@
+"""`airdata` through GNSS outages on the X-8 flight of priseborough/InertialNav.
+
+    python benchmarks/x8.py [--phases 4] [--delay 0.35]
+
+The tables become a log, and `rtpf run` withholds GNSS for 20 s in every 40, once for each phase.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import scipy.io
+
+from rtpf_nodes.geodesy import LocalFrame
+
+AIRBORNE, OUTAGE = (260.0, 580.0), 20.0  # s
+DELAY = 0.35  # s, by which this receiver's velocity trails the attitude
+INSIDE = 5.991  # the squared radius, in deviations, of a 95% region in the plane
+
+
+def messages(data: Path, start: float = 0.0, every: int = 1) -> list[dict]:
+    """The flight from `start` (s), with one in `every` attitudes."""
+    mat = scipy.io.loadmat(data / "x8-flight/TestLog2.mat")
+
+    def table(name):
+        labels = [str(np.ravel(each)[0]) for each in mat[f"{name}_label"].ravel()]
+        return dict(zip(labels, mat[name].T, strict=True))
+
+    gps, att, air, mag = map(table, ("GPS", "ATT", "NTUN", "MAG"))
+    place, course = np.radians([gps["Lat"], gps["Lng"]]), np.radians(gps["GCrs"])
+    north, east = LocalFrame(*place[:, 0]).local(*place)
+    streams = {
+        "input/attitude": {"t": att["TimeMS"][::every] / 1e3}
+        | {name.lower(): np.radians(att[name][::every]) for name in ("Roll", "Pitch", "Yaw")},
+        "meas/pitot": {"t": air["TimeMS"] / 1e3, "airspeed": air["Arspd"]},
+        "meas/magnetometer": {"t": mag["TimeMS"] / 1e3}
+        | {axis.lower(): mag[f"Mag{axis}"] - mag[f"Ofs{axis}"] for axis in "XYZ"},
+        "meas/gnss": {
+            "t": gps["T"] / 1e3,
+            "north": north,
+            "east": east,
+            "altitude": gps["Alt"],
+            "velocity_north": gps["Spd"] * np.cos(course),
+            "velocity_east": gps["Spd"] * np.sin(course),
+            "velocity_down": gps["VZ"],
+        },
+    }
+    rows = [
+        {"topic": topic, **dict(zip(columns, row, strict=True))}
+        for topic, columns in streams.items()
+        for row in np.column_stack([*columns.values()]).tolist()
+    ]
+    return sorted((row for row in rows if row["t"] >= start), key=lambda row: row["t"])
+
+
+def outages(rows: list[dict], phase: float, delay: float, folder: Path) -> tuple[np.ndarray, dict]:
+    """For each outage the miss (m), its square in deviations and the 95% radius; the summary."""
+    log, table = folder / "x8.jsonl", folder / "x8.csv"
+    log.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    starts = np.arange(AIRBORNE[0] + OUTAGE + phase, AIRBORNE[1] - OUTAGE, 2 * OUTAGE)
+    command = [sys.executable, "-m", "rtpf_launch", "run", "airdata", str(log), "-o", str(table)]
+    command += ["--json", "--seed", "1", "--set", f"filter.delays.gnss={delay}"]
+    command += [f"--inject=outage gnss from {t} to {t + OUTAGE}" for t in starts]
+    summary = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    columns = ["t", "north", "east", "north_std", "east_std"]
+    found = np.genfromtxt(table, delimiter=",", names=True, usecols=columns)
+    results, fixes = [], [row for row in rows if row["topic"] == "meas/gnss"]
+    for start in starts:
+        fix = [each for each in fixes if each["t"] < start + OUTAGE][-1]
+        # The estimate for the moment of that fix, made before any later fix had come.
+        at = {name: np.interp(fix["t"] - delay, found["t"], found[name]) for name in columns}
+        miss = np.array([fix[name] - at[name] for name in ("north", "east")])
+        std = np.array([at["north_std"], at["east_std"]])
+        results.append((np.hypot(*miss), np.sum((miss / std) ** 2), np.sqrt(INSIDE * std.prod())))
+    return np.array(results), summary
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--phases", type=int, default=4)
+    parser.add_argument("--delay", type=float, default=DELAY)
+    parser.add_argument("--start", type=float, default=0.0)
+    given, parts = parser.parse_args(), []
+    rows = messages(Path(os.environ.get("RTPF_DATA", "../shared/data")), given.start)
+    for phase in np.linspace(0, 2 * OUTAGE, given.phases, endpoint=False):
+        with tempfile.TemporaryDirectory() as folder:
+            results, summary = outages(rows, phase, given.delay, Path(folder))
+        parts.append(results)
+        print(f"phase {phase:g} s: misses {results[:, 0].round()} m", summary["nodes"]["filter"])
+        for name, each in summary["calibration"].items():
+            values = (f"{k} {v:.4g} ± {each['std'][k]:.2g}" for k, v in each["value"].items())
+            print(f"  {name}, {each['status']}:", ", ".join(values), flush=True)
+    miss, squared, radius = np.vstack(parts).T
+    print(f"{len(miss)} outages: median {np.median(miss):.1f} m, worst {miss.max():.1f} m")
+    print(f"{np.mean(squared < INSIDE):.0%} in the 95% region, of radius {np.median(radius):.0f} m")
+    print(f"mean square in deviations, for each axis: {squared.mean() / 2:.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""The `airdata` rig: on a real flight, on JSBSim's truth, and on flights with a closed form."""
+
+import contextlib
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+import x8
+from rtpf import Calibrator, Gaussian, Input, Model, Motion, ParticleFilter, Refused, Sensor, State
+from rtpf.instruments import Compass
+from rtpf.models import airdata
+from rtpf.rules import Fixed
+
+
+def kalman(model):
+    return ParticleFilter(
+        model, Fixed(1), marginalise=model.names, n_min=1, regularise=False, seed=1
+    )
+
+
+def test_the_x8_dead_reckons_and_finds_its_magnetometers_offset(data, tmp_path):
+    # To be quick: from just before the launch, attitude at 10 Hz, and fixes in their true order.
+    rows = x8.messages(data, start=250, every=5)
+    for row in rows:
+        row["t"] -= x8.DELAY * (row["topic"] == "meas/gnss")
+    results, summary = x8.outages(sorted(rows, key=lambda row: row["t"]), 0, 0, tmp_path)
+    miss, squared, radius = results.T
+    assert len(miss) == 7 and np.median(miss) <= 25
+    assert np.mean(squared < x8.INSIDE) >= 0.8 and np.median(radius) < 100
+    offset = summary["calibration"]["magnetometer"]["value"]
+    assert [offset[f"offset_{axis}"] for axis in "xyz"] == pytest.approx([-174, 17, 131], abs=25)
+
+
+def test_the_rig_finds_jsbsims_wind_and_errors_with_late_fixes(tmp_path):
+    log, command = tmp_path / "flight.jsonl", [sys.executable, "-m", "rtpf_launch"]
+    flown = ["simulate", "airdata", "-o", log, "--duration", "70", "--seed", "1"]
+    subprocess.run([*command, *flown, "--set", "source.rate=10"], check=True)
+    run = ["run", "airdata", log, "--json", "--seed", "1", "--inject", "delay gnss 0.15"]
+    summary = json.loads(subprocess.run([*command, *run], check=True, capture_output=True).stdout)
+    state, std, found = summary["state"], summary["std"], summary["calibration"]
+    assert summary["rmse"]["north"] < 2 and summary["rmse"]["east"] < 2
+    for name, true in {"wind_north": 6, "wind_east": -4}.items():
+        assert abs(state[name] - true) < 2 * std[name] < 4
+    assert abs(found["pitot"]["value"]["scale"] - 1.06) < 2 * found["pitot"]["std"]["scale"] < 0.04
+    offset, spread = found["magnetometer"]["value"], found["magnetometer"]["std"]
+    for name, true in {"offset_x": 8e-6, "offset_y": -5e-6, "offset_z": 6e-6}.items():
+        assert abs(offset[name] - true) < 2 * spread[name] < 1e-5
+
+
+def test_straight_flight_leaves_the_scale_open_and_a_spike_leaves_the_position():
+    """Far from the origin, with no GNSS velocity, a turned attitude source, and attitude last."""
+    model = airdata.model(mounting=(180, 10, 90), lever_arm=(-6, 2, -1))
+    pf, calibrator = kalman(model), Calibrator(model)
+    body = Rotation.from_euler("z", 0.7)
+    sensor = body * Rotation.from_euler("xyz", (180, 10, 90), degrees=True)
+    attitude = dict(zip(("roll", "pitch", "yaw"), sensor.as_euler("xyz"), strict=True))
+    velocity, rng = body.apply([40, 0, 0]) + np.array([3, -5, 0]), np.random.default_rng(1)
+    for k in range(400):
+        t, place = k / 5, np.array([4e4, -7e4, 0]) + velocity * k / 5
+        north, east, down = place + body.apply([-6, 2, -1]) + rng.normal(0, 1, 3)
+        readings = {"pitot": {"airspeed": 42 + rng.normal(0, 0.3) + 30 * (65 < t < 66.5)}}
+        if t < 60:
+            readings["gnss"] = {"north": north, "east": east, "altitude": -down}
+        for name, reading in readings.items():
+            estimate = pf.update(name, reading, t=t)
+            with contextlib.suppress(Refused):
+                pf.calibrate("pitot", calibrator.against_filter(pf.innovation())["pitot"])
+        if t > 1:
+            pf.input("attitude", attitude, t=t)
+        miss = np.hypot(*(estimate.mean[:2] - place[:2]))
+        if k == 299:
+            scale = calibrator.calibrations["pitot"]
+            assert abs(scale.value["scale"] - 1.05) < scale.std["scale"] > 0.09
+            assert miss < 1.5 and not estimate.resets
+            for name, true in {"wind_north": 3, "wind_east": -5}.items():
+                assert abs(estimate.state[name] - true) < estimate.std[name] < 5
+    assert miss < 2 * estimate.std["north"] < 200
+
+
+def test_a_linearised_state_and_an_initial_input_give_the_extended_kalman_filter():
+    model = Model(
+        {"x": State(Gaussian(2, 0.1), linearise=True)},
+        Motion(lambda x, noise, step: {"x": x.x**2 + step.u.push + noise.e}, {"e": Gaussian(0, 1)}),
+        {"meter": Sensor(lambda x, step: {"z": x.x}, {"z": Gaussian(0, 1)})},
+        inputs={"lever": Input("push", initial=3)},
+    )
+    pf = kalman(model)
+    pf.predict(0)
+    estimate, variance = pf.update("meter", z=8, t=1), 0.4**2 + 1
+    assert estimate.state["x"] == pytest.approx(7 + variance / (variance + 1))
+    assert estimate.cov[0, 0] == pytest.approx(variance / (variance + 1))
+
+
+@pytest.mark.parametrize(("turn", "bank", "hidden"), [(0, 0, 3), (1, 0, 1), (1, 0.7, 0)])
+def test_a_compass_covers_soft_iron_and_says_what_it_has_not_seen(turn, bank, hidden):
+    rng, t, scores = np.random.default_rng(2), np.linspace(0, 12, 300), []
+    angles = np.column_stack([bank * np.sin(1.7 * t), bank / 3 * np.cos(2.3 * t), turn * t])
+    sensor = Rotation.from_euler("xyz", angles) * Rotation.from_euler("z", np.pi / 2)
+    for _ in range(10):
+        soft = np.eye(3) + rng.normal(0, np.where(np.eye(3), 0.04, 0.02))
+        readings = sensor.inv().apply([20, 3, 45]) @ soft + [12, -7, 20]
+        columns = np.hstack([readings, angles]) + rng.normal(0, [0.3] * 3 + [0.01] * 3, (300, 6))
+        names = ["x", "y", "z", "roll", "pitch", "yaw"]
+        found = Compass(mounting=(0, 0, 90)).fit(dict(zip(names, columns.T, strict=True)))
+        assert len(found.unobserved) == hidden
+        std = np.sqrt(found.cov.diagonal()[:3])
+        assert np.sum(std < 3) == 3 - hidden
+        scores.append((found.mean[:3] - [12, -7, 20]) / std)
+    assert np.mean(np.square(scores)) < 1.7
+
+
+@pytest.mark.parametrize("options", [{"mounting": [1, 2]}, {"lever_arm": "abc"}, {"gust": 0}])
+def test_a_wrong_option_is_named(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        airdata.model(**options)
