@@ -1,6 +1,6 @@
 """`airdata` through GNSS outages on the X-8 flight of priseborough/InertialNav.
 
-    python benchmarks/x8.py [--phases 4] [--delay 0.35]
+    python benchmarks/x8.py [--phases 4] [--delay 0.35] [--quick]
 
 The tables become a log, and `rtpf run` withholds GNSS for 20 s in every 40, once for each phase.
 """
@@ -58,6 +58,15 @@ def messages(data: Path, start: float = 0.0, every: int = 1) -> list[dict]:
     return sorted((row for row in rows if row["t"] >= start), key=lambda row: row["t"])
 
 
+def quickened(data: Path, delay: float) -> list[dict]:
+    """From just before the launch, with attitude at 10 Hz, and with fixes in their true order."""
+    rows = messages(data, start=AIRBORNE[0] - 10, every=5)
+    earlier = {"meas/gnss": delay, "input/attitude": 0.04}  # amid the five that it stands for
+    for row in rows:
+        row["t"] -= earlier.get(row["topic"], 0.0)
+    return sorted(rows, key=lambda row: row["t"])
+
+
 def outages(rows: list[dict], phase: float, delay: float, folder: Path) -> tuple[np.ndarray, dict]:
     """For each outage the miss (m), its square in deviations and the 95% radius; the summary."""
     log, table = folder / "x8.jsonl", folder / "x8.csv"
@@ -84,12 +93,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--phases", type=int, default=4)
     parser.add_argument("--delay", type=float, default=DELAY)
-    parser.add_argument("--start", type=float, default=0.0)
+    parser.add_argument("--quick", action="store_true", help=quickened.__doc__)
     given, parts = parser.parse_args(), []
-    rows = messages(Path(os.environ.get("RTPF_DATA", "../shared/data")), given.start)
+    data = Path(os.environ.get("RTPF_DATA", "../shared/data"))
+    rows, delay = (
+        (quickened(data, given.delay), 0) if given.quick else (messages(data), given.delay)
+    )
     for phase in np.linspace(0, 2 * OUTAGE, given.phases, endpoint=False):
         with tempfile.TemporaryDirectory() as folder:
-            results, summary = outages(rows, phase, given.delay, Path(folder))
+            results, summary = outages(rows, phase, delay, Path(folder))
         parts.append(results)
         print(f"phase {phase:g} s: misses {results[:, 0].round()} m", summary["nodes"]["filter"])
         for name, each in summary["calibration"].items():

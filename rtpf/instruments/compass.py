@@ -53,8 +53,9 @@ class Compass(Triad):
         readings, angles = vectors(data), [data[name] for name in _ANGLES]
         if len(readings) < 10:
             raise ValueError("a compass needs at least 10 rows")
-        images = [unrotate_euler(self.mounting, unrotate_euler(angles, v)) for v in np.eye(3)]
-        turns = np.array(images).T  # by row, the matrix from north-east-down to the sensor's axes
+        units = np.eye(3).tolist()
+        images = [unrotate_euler(self.mounting, unrotate_euler(angles, v)) for v in units]
+        turns: Floats = np.array(images).T  # by row, from north-east-down to the sensor's axes
         usual = turns.mean(axis=0)
         # The field shows only along directions that have moved in the sensor's axes.
         moved, axes = np.linalg.eigh(np.eye(3) - usual.T @ usual)

@@ -93,7 +93,7 @@ def model(
             new[name] = fade(old[name], push[name], rough, GUST_LASTS, dt)
             airspeed = airspeed - along * (new[name] - old[name])
         apart = x.usual_airspeed - x.airspeed
-        kept = np.where(abs(apart) > 3 + 3 * gust, math.exp(-dt / QUICK), math.exp(-dt / SLOW))
+        kept = np.where(abs(apart) > 2 + 2 * gust, math.exp(-dt / QUICK), math.exp(-dt / SLOW))
 
         # Near standstill a pitot reads only its noise.
         ahead = thin * airspeed * np.clip(2 * heard * x.airspeed / flying_speed - 1, 0.0, 1.0)
