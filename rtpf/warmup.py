@@ -29,6 +29,8 @@ def warm_up(engine: Engine) -> None:
     redraw = Redraw(zeros[0], zeros[0], zeros)
     nudges = redraw, Jitter(zeros[0], zeros, zeros), Shift(zeros[0])
     steps = model.trial.step, model.trial.step.having(model.trial.step.p)  # only a last is guided
+    # With no sampled state, there is nothing for the covariances to vary with.
+    mixed = 0 < len(sample.linear) < len(model.names)
     for name, sensor in list(model.sensors.items()) * 3:
         t += model.motion.period or 0.1
         # A function may well refuse made-up context; the real messages will tell.
@@ -38,7 +40,7 @@ def warm_up(engine: Engine) -> None:
             update.read(name, sensor, fields, 60.0, anywhere=True)
             update.draw()
             engine.rule.needed(update)
-            for varied in {False, bool(sample.linear)}:
+            for varied in {False, mixed}:
                 sampler.compile(varied, (*nudges, *steps), update.cloud.readings)
                 sampler.compile(varied, (redraw,), update.cloud.readings)
             engine.predictor.glimpse.warm_up(update.cloud.readings[0])
