@@ -125,8 +125,8 @@ def _monitored() -> list[dict[str, Any]]:
 def tlog(folder: Path, repeats: int) -> Stream:
     """Radio telemetry of 75 frames a second, through the `mavlink` rig's map."""
     whole = (DATA / "ardupilot/flight.tlog").read_bytes()[:-11]  # its last frame is cut
-    (path := folder / "flight.tlog").write_bytes(whole * (repeats // 2))
-    return Stream(1377 * (repeats // 2), from_file(path), _monitored())
+    (path := folder / "flight.tlog").write_bytes(whole * (1 + repeats // LONG))
+    return Stream(1377 * (1 + repeats // LONG), from_file(path), _monitored())
 
 
 def dataflash(folder: Path, repeats: int) -> Stream:

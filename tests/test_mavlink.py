@@ -62,7 +62,7 @@ def test_a_short_datagram_is_counted_and_delays_nothing():
     assert (tally.refused, tally.counts["stray_bytes"]) == ({"cut_frame": 1}, 5)
 
 
-def test_senders_never_mix():
+def test_senders_never_mix(tmp_path):
     station, gimbal, first, second = Sender(255, 190), Sender(1, 154), Sender(1), Sender(2)
     frames = [station.frame("HEARTBEAT", type=6, autopilot=8), *attitudes(station, [7])]
     for t in (1, 2):
@@ -75,7 +75,9 @@ def test_senders_never_mix():
     ]
     assert +tally.counts == {"other_senders": 4, "other_vehicles": 2}
     assert [each.t for each in decoded(frames, system=2)[0] if each.name == "ATTITUDE"] == [91, 92]
-    with pytest.raises(ValueError, match="system id"):
+    (path := tmp_path / "a.tlog").write_bytes(tlog(frames))
+    assert [e.t for e in read_records(path, tally, system=2) if e.name == "ATTITUDE"] == [91, 92]
+    with pytest.raises(UsageError, match="system id"):
         decoded([], system="2")
 
 
@@ -88,6 +90,7 @@ def test_every_kind_of_stamp_is_put_on_the_boot_clock():
         ("GPS2_RAW", {"time_usec": 30 * 10**6}, 5001),  # of a fix long ago
         ("VFR_HUD", {}, 5001),
         ("ATTITUDE", {"time_boot_ms": 5_002_000}, 5002),
+        ("GPS_RAW_INT", {"time_usec": 5_001_800_000}, 5002),
         *(("ATTITUDE", {"time_boot_ms": 1000 * t}, t) for t in (5020, 5021, 5022, 1, 2, 3)),
     ]
     sender = Sender()
@@ -215,6 +218,23 @@ def test_a_dataflash_log_needs_no_map(old, monitor, tmp_path):
     assert found["off"] == {"north": pytest.approx(50, abs=2)}
 
 
+def test_px4_telemetry_without_gnss_shows_a_turned_compass(monitor, tmp_path):
+    sender, frames = Sender(), []
+    for step in range(50, 750):
+        field = {"xmag": 0.3 if step < 500 else -0.3, "zmag": 0.4, "abs_pressure": 1000}
+        frames += [
+            sender.frame("ATTITUDE", time_boot_ms=20 * step),
+            sender.frame("HIGHRES_IMU", time_usec=20_000 * step, zacc=-9.8, **field),
+            sender.frame("SCALED_IMU", time_boot_ms=20 * step, zacc=-1000, ymag=900),
+            sender.frame("GPS_RAW_INT", time_usec=20_000 * step, vel=65535, cog=65535),
+        ]
+    (path := tmp_path / "a.tlog").write_bytes(tlog(frames))
+    (found,) = (summary := monitor(path))["disagreements"]
+    assert (found["sensor"], found["start"]) == ("compass", pytest.approx(10, abs=0.2))
+    assert found["off"] == {"x": pytest.approx(-60, abs=3)}
+    assert summary["std"]["north"] > 1e5
+
+
 def test_a_ulog_needs_no_map(monitor, data):
     summary = monitor(data / "px4/sample_log_small.ulg")
     assert summary["rejected"] == {}
@@ -247,18 +267,19 @@ def test_the_real_log_runs_through_the_nodes_as_datagrams(bench, data):
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         probe.bind(("127.0.0.1", 0))
         host, port = address = probe.getsockname()
-    keys = {"listen": f"udp://{host}:{port}", "publish": bench.endpoints[0], "silence": 2}
+    keys = {"listen": f"udp://{host}:{port}", "publish": bench.endpoints[0], "silence": 4}
     options = [f"--set=source.{key}={value}" for key, value in keys.items()]
     launch = bench.start("launch", "mavlink", *options, "--json", stdout=subprocess.PIPE)
-    back, recent, heard = bench.listen(bench.endpoints[0]), deque(maxlen=4), None
+    back, recent, heard = bench.listen(bench.endpoints[0]), deque(maxlen=4), 0.0
     while b"filter" not in back.recv_multipart()[1]:  # among the source's subscribers
         pass
     with socket.socket(type=socket.SOCK_DGRAM) as out:
-        for frame in frames_of(data / "ardupilot/flight.tlog"):
+        whole = frames_of(data / "ardupilot/flight.tlog")
+        for frame in displaced(whole, ["GPS_RAW_INT"], 575, 585, round(50 * METRE), 0):
             out.sendto(frame, address)
             if frame[5] == 29:  # a pressure; waiting for these keeps the socket from overflowing
                 recent.append(int.from_bytes(frame[6:10], "little") / 1e3)
-                while len(recent) == recent.maxlen and heard not in recent:
+                while len(recent) == recent.maxlen and min(abs(t - heard) for t in recent) > 0.1:
                     topic, body = back.recv_multipart()
                     heard = msgpack.unpackb(body)["t"] if topic == b"meas/barometer" else heard
     summary = json.loads(launch.communicate(timeout=PATIENCE)[0])
@@ -267,7 +288,8 @@ def test_the_real_log_runs_through_the_nodes_as_datagrams(bench, data):
     assert (source["counters"]["clock_resets"], source["counters"]["gaps"]) == (1, 1)
     assert summary["t"] > 816
     assert all(map(math.isfinite, [*summary["state"].values(), *summary["std"].values()]))
-    assert summary["disagreements"] == []
+    (found,) = summary["disagreements"]
+    assert (found["sensor"], found["start"]) == ("gnss", pytest.approx(576, abs=1))
 
 
 def test_the_real_log_has_the_same_times_in_a_file_and_on_a_link(data):

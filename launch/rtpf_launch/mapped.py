@@ -41,7 +41,8 @@ def read_any(rig: Rig, model: "Model | None", log: Path, tally: Tally) -> Iterat
     if not formats.reader_of(log):
         return read_arrivals(log, rig.calibrator.sensors)
     mapper = build_mapper(rig, model, tally)
-    records = formats.read_records(log, tally, mapper.wanted)
+    system = getattr(rig.source, "system", None)
+    records = formats.read_records(log, tally, mapper.wanted, system)
     everything = formats.read_records(log, tally)
     return ((*line, None) for line in mapper.read(records, log.name, everything))
 

@@ -40,12 +40,15 @@ def reader_of(path: Path) -> str | None:
 
 
 def read_records(
-    path: Path, tally: Tally, wanted: Collection[str] | None = None
+    path: Path, tally: Tally, wanted: Collection[str] | None = None, system: Any = None
 ) -> Iterator[Record]:
+    """`system` chooses among the vehicles of a log that may have several."""
     if (reader := reader_of(path)) is None:
         raise UsageError(f"{path.name} should end in one of {', '.join(FILES)}")
     try:
-        yield from _call(reader, {}, {"path": path, "tally": tally, "wanted": wanted})
+        yield from _call(
+            reader, {}, {"path": path, "tally": tally, "wanted": wanted, "system": system}
+        )
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror or error}") from None
 

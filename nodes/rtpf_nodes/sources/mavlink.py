@@ -71,7 +71,7 @@ class Decoder:
 
     def __init__(self, tally: Tally, system: int | None = None) -> None:
         if system is not None and (type(system) is not int or system not in range(1, 256)):
-            raise ValueError(f"system should be a system id from 1 to 255, not {system!r}")
+            raise UsageError(f"source.system should be a system id from 1 to 255, not {system!r}")
         self._tally, self._system, self._framer = tally, system, Framer(tally)
         self._autopilots: dict[tuple[int, int], _Autopilot] = {}
         self._others: set[tuple[int, int]] = set()

@@ -10,6 +10,7 @@ from rtpf_nodes.sources.records import Record
 from rtpf_nodes.tally import Tally
 
 NEAR = 3.0  # s; a longer step is a gap
+_SLACK = 0.5  # s; a stamp that is less behind the clock is brought up to it
 _WITNESSES = 3
 _PATIENCE = 100  # far stamps in a row, after which any kind may be a witness
 _MOST_HELD = 2000
@@ -39,14 +40,14 @@ class BootClock:
                 settled = self._overruled()
             self._strangers.discard(record.name)
             self.now, self._agreed, self._ignored = max(self.now, stamp), self._agreed + 1, 0
-            return [*settled, record._replace(t=stamp)]
+            return [*settled, self._stamped(record, stamp)]
         if stamp is not None:
             self._ignored += 1
             if record.name not in self._strangers or self._ignored > _PATIENCE:
                 return self._witness(record, stamp)
         if self.now is not None and not self._held:
             near = record.t is not None and abs(record.t - self.now) <= NEAR / 3
-            return [record if near else record._replace(t=self.now)]
+            return [self._stamped(record, record.t if near else None)]
         self._held.append((record, None))
         if len(self._held) <= _MOST_HELD:
             return []
@@ -75,6 +76,12 @@ class BootClock:
             return settled
         return settled + (self._overruled() if frozen else self._jump())
 
+    def _stamped(self, record: Record, stamp: float | None) -> Record:
+        """A fix is sent a little after its stamp, and would make the filter go back every time."""
+        assert self.now is not None
+        punctual = stamp is None or 0 < self.now - stamp < _SLACK
+        return record._replace(t=self.now if punctual else stamp)
+
     def _overruled(self) -> list[Record]:
         held, self._held, self._far = self._held, deque(), []
         return [record._replace(t=self.now) for record, _ in held]
@@ -86,9 +93,8 @@ class BootClock:
         if self._agreed >= _WITNESSES:  # or else it was the first stamp that was wrong
             self._announce(before, first)
         for record, stamp in self._held:
-            t = self.now if stamp is None else stamp
-            self.now = max(self.now, t)
-            settled.append(record._replace(t=t))
+            self.now = max(self.now, stamp or 0.0)
+            settled.append(self._stamped(record, stamp))
         self._held, self._far = deque(), []
         self._strangers.clear()
         return settled
