@@ -26,9 +26,10 @@ def kalman(model):
 
 def test_the_x8_dead_reckons_and_finds_its_magnetometers_offset(data, tmp_path):
     x8 = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/x8.py")))
-    results, summary = x8.outages(x8.quickened(data, x8.DELAY), 0, 0, tmp_path)
-    miss, squared, radius = results.T
-    assert len(miss) == 7
+    rows = x8.quickened(data, x8.DELAY)
+    (first, summary), (second, _) = (x8.outages(rows, phase, 0, tmp_path) for phase in (0, 10))
+    miss, squared, radius = np.vstack([first, second]).T
+    assert len(miss) == 14
     assert np.median(miss) <= 25
     assert np.mean(squared < x8.INSIDE) >= 0.8
     assert np.median(radius) < 100
