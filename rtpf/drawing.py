@@ -34,6 +34,8 @@ class Drawing(ABC):
     asked. `chunks` has the sizes that a deadline has allowed.
     """
 
+    _scaled = 0.0  # by how much a sensor's `scale` lowers the log-likelihood
+
     def __init__(self, engine: Engine, steps: tuple[Step, ...], arrived: float) -> None:
         self._engine, self._steps, self._arrived = engine, steps, arrived
         self.cloud = engine.free_cloud()
@@ -167,7 +169,10 @@ class Drawing(ABC):
 
         if self._deadline is not None:
             self._pacer.done()
-        if not self._chunk_start and self._log_likelihood < engine.gate.doubt[self._sensor]:
+        if (
+            not self._chunk_start
+            and self._log_likelihood < engine.gate.doubt[self._sensor] - self._scaled
+        ):
             self._doubt()
 
     def _consult(self) -> float:

@@ -78,6 +78,7 @@ class Update(Drawing):
         if sensor.adapts:
             state = self._origin.heaviest() if self._origin else engine.model.prior.mean
             sensor.adapt(reading, engine.model.state_type._make(state.tolist()))
+            self._scaled = sum(math.log(reading.stretch[row]) for row in reading.present)
         if parameters.sensitivity:
             reading = parameters.widen(name, reading)
         self._reading, origin, legs = reading, self._origin, self._legs
@@ -145,14 +146,15 @@ class Update(Drawing):
         if not cloud.n or cloud.n < self._chunk_end:
             self.draw()
         log_likelihood, earlier = self._log_likelihood, self._earlier
-        if self._far_out and log_likelihood < self._engine.gate.doubt[self._sensor]:
+        if self._far_out and log_likelihood < self._engine.gate.doubt[self._sensor] - self._scaled:
             return "gated", log_likelihood, None
         if not cloud.ess:
             return "impossible", log_likelihood, None
         share = cloud.ess / cloud.n * (earlier.n / earlier.ess if earlier else 1.0)
         fit = log_likelihood - math.log(share)
         if recovery and recovery.leg:
-            if recovery.restart and fit < self._engine.gate.doubt[self._sensor]:
+            searched = recovery.restart and not isinstance(recovery, Alignment)
+            if searched and fit < self._engine.gate.doubt[self._sensor] - self._scaled:
                 return "gated", log_likelihood, None
             log_likelihood = recovery.log_likelihood or log_likelihood
         return None, log_likelihood, fit

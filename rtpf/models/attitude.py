@@ -20,7 +20,7 @@ from rtpf import rotations as r
 GRAVITY = 9.80665
 _TINY = 1e-30  # until the first reading there is no field
 _SMOOTHING = 0.1  # s, of the rate of turn
-_SLIGHT = 0.01  # rad/s; a slower turn may be the gyroscope's error, and tells nothing of speed
+_SLIGHT = 0.01  # rad/s; a slower turn may be the gyroscope's error
 _GUSTY = 3.0  # s for which an acceleration lasts that no turn explains
 _ALIKE = 0.05  # of the field's strength: a change in its parts that is no disturbance
 _TILTED, _TURNED, _MOVED = 3.0, 10.0, 60.0  # s of disagreement before a new tilt, heading, field
@@ -68,18 +68,23 @@ def model(
         dt, root, rate, moving = step.dt, math.sqrt(step.dt), rates(x, step), size(step.u)
         blur = root * math.hypot(gyro_noise, 0.007 * moving)  # with errors of scale
         turn = r.from_rotation_vector(plus([a * dt for a in rate], blur, triple(noise, "turn")))
-        turned = r.unrotate(turn, field(x, triple(x, "mag")))
+        old = triple(x, "mag_offset")
+        # Rounding hides the offsets from the derivatives, so that noise at rest teaches nothing.
+        fixed = [np.rint(each / _TINY) * _TINY for each in old]
+        centre = plus(fixed, telling(r.dot(rate, rate) / 4), minus(old, fixed))
+        turned = r.unrotate(turn, r.rotate(compass, minus(triple(x, "mag"), centre)))
         wander = root * np.sqrt(r.dot(turned, turned) + _TINY**2)
-        seen = plus(turned, wander * math.hypot(5e-4, 0.01 * moving), triple(noise, "field"))
-        offsets = plus(triple(x, "mag_offset"), wander * 2e-4, triple(noise, "offset"))
+        mag = plus(centre, 1.0, r.unrotate(compass, turned))
+        mag = plus(mag, wander * math.hypot(5e-4, 0.01 * moving), triple(noise, "field"))
+        mag, offsets = (plus(a, wander * 2e-4, triple(noise, "offset")) for a in (mag, old))
         share, kept = -math.expm1(-dt / _SMOOTHING), math.exp(-dt / _GUSTY)
-        swerving = np.minimum(3 * (abs(x.pitch_rate) + abs(x.yaw_rate)), 1.0)
-        gust = (0.08 + 0.002 * abs(x.speed) + swerving) * math.sqrt(1 - kept**2)
+        swerving = np.minimum(0.7 * (abs(x.pitch_rate) + abs(x.yaw_rate)), 1.0)
+        gust = (0.08 + 0.001 * abs(x.speed) + swerving) * math.sqrt(1 - kept**2)
         return {
-            "q": pointed(r.product(x.q, turn), seen),
+            "q": pointed(r.product(x.q, turn), r.rotate(compass, minus(mag, offsets))),
             **named("gyro_bias", plus(triple(x, "gyro_bias"), root * 5e-5, triple(noise, "bias"))),
             **named("mag_offset", offsets),
-            **named("mag", plus(offsets, 1.0, r.unrotate(compass, seen))),
+            **named("mag", mag),
             "speed": x.speed + dt * x.surge,
             "surge": kept * x.surge + gust * noise.surge,
             "sway": kept * x.sway + gust * noise.sway,
@@ -88,8 +93,7 @@ def model(
         }
 
     def accelerometer(x: Any, step: Any) -> dict[str, Any]:
-        turning = (x.pitch_rate * x.pitch_rate + x.yaw_rate * x.yaw_rate) ** 2
-        speed = x.speed * turning / (turning + _SLIGHT**4)
+        speed = x.speed * telling(x.pitch_rate * x.pitch_rate + x.yaw_rate * x.yaw_rate)
         path = x.surge, x.sway + speed * x.yaw_rate, -speed * x.pitch_rate
         rate = r.rotate(imu, step.u)
         whirl, weight = r.cross(rate, r.cross(rate, lever_arm)), r.unrotate(x.q, (0, 0, GRAVITY))
@@ -100,7 +104,7 @@ def model(
         """m/s²: more when the force is not as strong as expected, and in quick turns."""
         expected = math.hypot(*accelerometer(x, step).values())
         odd = size(reading) - expected if None not in reading else 0.0
-        return math.hypot(0.7, 2 * odd, min(30 * size(rates(x, step)), 5.0))
+        return math.hypot(0.7, 2 * odd, min(10 * size(rates(x, step)), 5.0))
 
     def level(x: Any, reading: Any, step: Any) -> dict[str, Any] | None:
         if step.dt < _TILTED:
@@ -151,6 +155,11 @@ def model(
             "pitot": Sensor(lambda x, step: {"airspeed": x.speed}, {"airspeed": Gaussian(0, 3)}),
         },
     )
+
+
+def telling(square: Any) -> Any:
+    """From 0 to 1, as a rate of turn with this square rises out of the gyroscope's errors."""
+    return square * square / (square * square + _SLIGHT**4)
 
 
 def state(std: float, unit: str = "") -> State:
