@@ -1,5 +1,6 @@
 """The `attitude` rig: in JSBSim, on a real recording, and in the hand with known faults."""
 
+import gzip
 import runpy
 from importlib.resources import files
 from pathlib import Path
@@ -40,10 +41,13 @@ def test_it_follows_jsbsim_through_turns(tmp_path):
 
 
 def test_it_holds_its_heading_through_a_real_disturbance(bench, data):
+    heading, *lines = gzip.decompress((data / "imu/sensor_data.csv.gz").read_bytes()).splitlines()
+    kept = [line for line in lines[::4] if float(line.partition(b",")[0]) < 119]  # for speed
+    (bench.folder / "imu.csv").write_bytes(b"\n".join([heading, *kept]))
     bench.write("imu.toml", RIG.replace("mounting = [0,", "mounting = [180,") + MAP)
-    summary = bench.summary("run", "imu.toml", data / "imu/sensor_data.csv.gz", "-o", "out.csv")
+    summary = bench.summary("run", "imu.toml", "imu.csv", "-o", "out.csv")
     assert summary["resets"] == summary["health"] == 0
-    assert 1500 < summary["rejected"].pop("magnetometer") < 1650  # 100 a second
+    assert 375 < summary["rejected"].pop("magnetometer") < 412  # 25 a second
     assert not summary["rejected"]
     table = np.genfromtxt(bench.folder / "out.csv", delimiter=",", names=True)
     still = table[table["t"] > 99]  # the compass alone turns by 150 degrees
