@@ -14,7 +14,8 @@ from threadpoolctl import threadpool_limits
 from rtpf import Model, ParticleFilter, rules
 from rtpf.instruments import Function
 from rtpf_launch import finding
-from rtpf_launch.rig import Rig, SensorTable
+from rtpf_launch.rig import Rig
+from rtpf_launch.rig_tables import SensorTable
 from rtpf_launch.saved import with_saved
 from rtpf_nodes.calibrator.calibrating import Calibrating
 from rtpf_nodes.calibrator.fleet import Calibrators

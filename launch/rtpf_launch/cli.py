@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from rtpf_launch.commands import estimators, operator, rigs, streams, studies
+from rtpf_launch.commands import estimators, listeners, operator, rigs, streams, studies
 from rtpf_nodes.errors import NodeFailed, UsageError, printable
 
 app = typer.Typer(
@@ -28,10 +28,10 @@ app.command()(estimators.calibrate)
 app.command()(streams.simulate)
 app.command()(streams.source)
 app.command()(streams.play)
-app.command()(streams.record)
+app.command()(listeners.record)
 app.command()(estimators.relay)
-app.command()(streams.echo)
-app.command()(streams.inspect)
+app.command()(listeners.echo)
+app.command()(listeners.inspect)
 app.command()(operator.send)
 app.command()(operator.keygen)
 app.command()(studies.campaign)

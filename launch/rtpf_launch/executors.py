@@ -19,7 +19,7 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import Progress
 
-from rtpf_nodes.errors import NodeFailed, UsageError
+from rtpf_nodes.errors import NodeFailed, UsageError, extra
 
 Result = TypeVar("Result")
 
@@ -55,10 +55,8 @@ def _begin_work() -> None:
 
 @contextmanager
 def _cluster(scheduler: str) -> Iterator[Executor]:
-    try:
-        from distributed import Client, KilledWorker
-    except ImportError:
-        raise UsageError('--scheduler needs the dask extra: pip install ".[dask]"') from None
+    distributed = extra("distributed", "dask")
+    Client, KilledWorker = distributed.Client, distributed.KilledWorker
     # In two steps, since a client that fails to start must be closed, or it hangs at exit.
     client = Client.__new__(Client)
     try:

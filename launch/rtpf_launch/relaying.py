@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from rtpf_launch import assembly
 from rtpf_launch.processes import Sockets, pin, serve
-from rtpf_launch.rig import OutputTable, Rig
+from rtpf_launch.rig import Rig
+from rtpf_launch.rig_tables import OutputTable
 from rtpf_nodes import endpoints, topics
 from rtpf_nodes.consumer import Feed
 from rtpf_nodes.errors import UsageError

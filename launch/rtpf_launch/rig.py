@@ -1,15 +1,33 @@
 """Rig files: reading one, applying the command line's changes, and checking the result."""
 
 import difflib
-import math
 import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ValidationError
 
 from rtpf_launch.changes import apply_change, parse
+from rtpf_launch.rig_tables import (
+    AccessTable,
+    CalibratorTable,
+    CampaignTable,
+    FilterTable,
+    FleetTable,
+    MapTable,
+    NodeTable,
+    OriginTable,
+    OutputTable,
+    PlayerTable,
+    RecorderTable,
+    RelayTable,
+    SensorTable,
+    SimulatorTable,
+    SourceTable,
+    SupervisorTable,
+    Table,
+)
 from rtpf_nodes.errors import UsageError, shortened
 
 if TYPE_CHECKING:
@@ -19,184 +37,8 @@ READY_MADE = Path(__file__).parent / "rigs"
 _LARGEST = 1 << 20  # bytes
 _MOST_ERRORS = 5  # that are described
 
-Positive = Annotated[float, Field(gt=0)]
-Deviations = Annotated[float, Field(gt=0, allow_inf_nan=True)]
-Count = Annotated[int, Field(ge=1, le=100_000_000)]
-Speed = Annotated[float, Field(ge=0)]
-Vehicles = Annotated[int, Field(ge=1, le=10_000)] | Annotated[list[str], Field(min_length=1)]
 
-
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
-
-
-class _NodeTable(_Table):
-    core: Annotated[int, Field(ge=0)] | None = None
-
-
-class PositionTable(_Table):
-    north: str
-    east: str
-
-
-class FilterTable(_NodeTable):
-    deadline: Positive | None = None
-    rule: dict[str, Any] | None = None
-    proposal: str | dict[str, str] = "prior"
-    marginalise: list[str] = []
-    lag: Annotated[int, Field(ge=0)] = 0
-    horizon: Positive | None = None
-    position: PositionTable | None = None
-    n_min: Count = 64
-    n_delta: Count | None = None
-    n_max: Count | None = None
-    gate: Deviations | dict[str, Deviations] = 5.0
-    regularise: bool = True
-    quasi: bool | None = None
-    fuse: bool = True
-    threads: Annotated[int, Field(ge=1)] = 1
-    window: Annotated[float, Field(ge=0, le=3600)] = 1.0
-    delays: dict[str, Annotated[float, Field(ge=0, le=3600)]] = {}
-    max_age: Annotated[float, Field(ge=0.01, allow_inf_nan=True)] = 0.5
-    rate: Annotated[float, Field(gt=0, le=1000)] | None = None
-    state: str | None = None
-    publish: str | None = None
-    subscribe: list[str] = []
-
-
-class SensorTable(_Table):
-    kind: str | None = None
-    options: dict[str, Any] = {}
-    columns: dict[str, str] = {}
-    reference: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _short_form(cls, given: Any) -> Any:
-        return {"reference": given} if isinstance(given, str) else given
-
-
-class CalibratorTable(_NodeTable):
-    sensors: dict[str, SensorTable] = {}
-    memory: Positive | None = None
-    drift: dict[str, dict[str, Annotated[float, Field(ge=0)]]] = {}
-    state: str | None = None
-    publish: str | None = None
-    subscribe: list[str] = []
-
-
-class SimulatorTable(_NodeTable):
-    rates: Annotated[dict[str, Annotated[float, Field(gt=0, le=1e6)]], Field(min_length=1)]
-    duration: Positive | None = None
-    speed: Speed = 1.0
-    seed: int | None = None
-    script: str | None = None
-    start: dict[str, float] = {}
-    parameters: dict[str, dict[str, float]] = {}
-    vehicles: Vehicles | None = None
-    lockstep: bool = False
-    inject: list[str] = []
-    publish: str | None = None
-
-
-class PlayerTable(_NodeTable):
-    log: str
-    lockstep: bool = False
-    inject: list[str] = []
-    speed: Speed = 1.0
-    publish: str | None = None
-
-
-class SourceTable(_NodeTable):
-    """Any other key belongs to the format."""
-
-    model_config = ConfigDict(extra="allow")
-
-    format: str
-    listen: str | None = None
-    silence: Positive | None = None
-    duration: Positive | None = None
-    speed: Speed = 1.0
-    seed: int | None = None
-    lockstep: bool = False
-    inject: list[str] = []
-    publish: str | None = None
-
-
-class OriginTable(_Table):
-    latitude: Annotated[float, Field(ge=-90, le=90)]
-    longitude: Annotated[float, Field(ge=-180, le=360)]
-
-    @property
-    def radians(self) -> tuple[float, float]:
-        return math.radians(self.latitude), math.radians(self.longitude)
-
-
-class MapTable(_Table):
-    topic: str
-    record: str | list[str] | None = None
-    vehicle: str | dict[str, str] | None = None
-    t: Any = None
-    when: dict[str, Any] = {}
-    every: Positive | None = None
-    max_age: Annotated[float, Field(ge=0, allow_inf_nan=True)] = 1.0
-    optional: bool = False
-    local: Annotated[list[str], Field(min_length=2, max_length=2)] | None = None
-    function: str | None = None
-    fields: dict[str, Any] = {}
-
-
-class OutputTable(_Table):
-    to: str
-    fields: Annotated[list[Any], Field(min_length=1)]
-    topic: Literal["estimate", "present", "forecast", "smoothed"] = "estimate"
-    vehicle: str = ""
-    format: Literal["text", "struct"] = "text"
-    separator: Annotated[str, Field(min_length=1)] = ","
-    terminator: str = "\n"
-    byte_order: Literal["little", "big"] | None = None
-    aligned: bool = False
-
-
-class RelayTable(_NodeTable):
-    publish: str | None = None
-
-
-class FleetTable(_Table):
-    vehicles: list[str] = []
-    split: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
-    most: Annotated[int, Field(ge=1, le=100_000)] = 1000
-    expire: Annotated[float, Field(gt=0, allow_inf_nan=True)] = 60.0
-
-
-class RecorderTable(_NodeTable):
-    output: str | None = None
-    publish: str | None = None
-
-
-class SupervisorTable(_Table):
-    patience: Annotated[float, Field(ge=1, allow_inf_nan=True)] = 60.0
-
-
-class AccessTable(_Table):
-    key: str | None = None
-    clients: list[str] = []
-    operators: list[str] = []
-    publishers: dict[str, str] = {}
-    open_commands: bool = False
-
-
-class LostTable(_Table):
-    states: Annotated[list[str], Field(min_length=1)]
-    distance: Positive
-
-
-class CampaignTable(_Table):
-    duration: Positive | None = None
-    lost: LostTable | None = None
-
-
-class Rig(_Table):
+class Rig(Table):
     format: Literal[1] = 1
     model: str | None = None
     options: dict[str, Any] = {}
@@ -311,7 +153,7 @@ def _describe(error: Any) -> str:
     if error["loc"][:2] == ("calibrator", "sensors"):
         return f"{key} is not one of the keys {', '.join(SensorTable.model_fields)}"
     if len(error["loc"]) > 1 and error["loc"][0] in ("map", "output"):
-        table: type[_Table] = MapTable if error["loc"][0] == "map" else OutputTable
+        table: type[Table] = MapTable if error["loc"][0] == "map" else OutputTable
         return f"{key} is not one of the keys {', '.join(table.model_fields)}"
     elsewhere = [each for each in known if each.split(".")[-1] == error["loc"][-1]]
     close = elsewhere or difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.7)
@@ -322,6 +164,6 @@ def _keys(table: type[BaseModel]) -> Iterator[str]:
     for name, field in table.model_fields.items():
         yield name
         for kind in (field.annotation, *get_args(field.annotation)):
-            tables = (*_Table.__subclasses__(), *_NodeTable.__subclasses__())
+            tables = (*Table.__subclasses__(), *NodeTable.__subclasses__())
             if kind in tables and kind not in (SensorTable, MapTable, OutputTable):
                 yield from (f"{name}.{key}" for key in _keys(kind))

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from rtpf import Model, ModelError
 from rtpf_launch import assembly, sources
-from rtpf_launch.rig import Rig, SimulatorTable
+from rtpf_launch.rig import Rig
+from rtpf_launch.rig_tables import SimulatorTable
 from rtpf_nodes import topics
 from rtpf_nodes.errors import UsageError
 from rtpf_nodes.source_node import Playing

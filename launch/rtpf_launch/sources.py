@@ -16,7 +16,8 @@ from rtpf_sims.faults import Injector
 from rtpf_sims.schedule import Cue, scheduled
 
 if TYPE_CHECKING:
-    from rtpf_launch.rig import Rig, SimulatorTable, SourceTable
+    from rtpf_launch.rig import Rig
+from rtpf_launch.rig_tables import SimulatorTable, SourceTable
 
 
 def build_injector(faults: Sequence[str], seed: int | None) -> Injector:
