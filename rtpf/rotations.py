@@ -6,6 +6,7 @@ a mounting takes a sensor's axes to the body's. Angles are in radians; roll, pit
 aerospace sequence, with yaw applied first.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -101,6 +102,12 @@ def to_euler(q: Sequence[Any]) -> Vector:
 
 def _wrapped(angle: Any) -> Any:
     return np.arctan2(np.sin(angle), np.cos(angle))
+
+
+def mounted(given: Any, name: str = "mounting") -> Vector:
+    """A user's mounting, which is in degrees, as roll, pitch and yaw; otherwise `ValueError`."""
+    roll, pitch, yaw = map(math.radians, checked_triple(given, name))
+    return roll, pitch, yaw
 
 
 def checked_triple(given: Any, name: str) -> Vector:

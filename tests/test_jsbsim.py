@@ -53,7 +53,7 @@ def column(messages, topic, name):
 
 
 def test_the_plan_is_held_and_mounted_sensors_agree_with_the_path(capfd):
-    arm, mounting, wind, field = [2.0, -3.0, 1.0], [0.3, -0.2, 1.0], [5, -8, 0], [2e-5, 1e-6, 4e-5]
+    arm, mounting, wind, field = [2.0, -3.0, 1.0], [17, -11, 57], [5, -8, 0], [2e-5, 1e-6, 4e-5]
     start = {"latitude": -33, "longitude": 151, "height": 900, "heading": 120}
     imu, plan = {"lever_arm": arm, "mounting": mounting}, [*TURNS, {"duration": 40, "height": 950}]
     own = flown(
@@ -70,7 +70,7 @@ def test_the_plan_is_held_and_mounted_sensors_agree_with_the_path(capfd):
     assert np.linalg.norm(velocity - wind, axis=1) == pytest.approx(own["airspeed"], abs=0.01)
 
     attitude = Rotation.from_quat(triple(own, "q{}", "xyzw"))
-    sensor = attitude * Rotation.from_euler("ZYX", mounting[::-1])
+    sensor = attitude * Rotation.from_euler("ZYX", mounting[::-1], degrees=True)
     assert np.abs(sensor.apply(triple(own, "mag_{}")) - field).max() < 1e-12
     turned = (sensor[:-2].inv() * sensor[2:]).as_rotvec() / 0.04
     assert np.std(turned - triple(own, "gyro_{}")[1:-1]) < 1e-3
@@ -81,7 +81,7 @@ def test_the_plan_is_held_and_mounted_sensors_agree_with_the_path(capfd):
     assert gravity[:4200].reshape(-1, 25, 3).mean(axis=1).std(axis=0).max() < 0.02
 
 
-@pytest.mark.parametrize("mounting", [None, [0.1, 0.2, 0.0]])
+@pytest.mark.parametrize("mounting", [None, [6, 11, 0]])
 def test_the_radar_and_its_model_agree_with_the_geometry(mounting):
     ground, arm = hills(), [-2.0, 3.0, 1.0]
     radar, start = {"lever_arm": arm, "mounting": mounting}, {"latitude": 50, "longitude": 8}
@@ -89,7 +89,7 @@ def test_the_radar_and_its_model_agree_with_the_geometry(mounting):
     north, east = LocalFrame(*np.radians([50, 8])).local(own["latitude"], own["longitude"])
     attitude, beam = Rotation.from_quat(triple(own, "q{}", "xyzw")), np.array([0.0, 0, 1])
     if mounting:
-        beam = (attitude * Rotation.from_euler("ZYX", mounting[::-1])).apply(beam)
+        beam = (attitude * Rotation.from_euler("ZYX", mounting[::-1], degrees=True)).apply(beam)
     foot = np.c_[north, east, -own["altitude"]] + attitude.apply(arm)
     foot += own["clearance"][:, None] * beam
     assert -foot[:, 2] == pytest.approx(ground(foot[:, 0], foot[:, 1]), abs=0.3)

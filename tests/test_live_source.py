@@ -15,6 +15,8 @@ import zmq
 import zmq.asyncio
 
 from harness import PATIENCE, Link, eventually
+from rtpf_launch.options import listen_change
+from rtpf_launch.rig import load_rig
 from rtpf_nodes.endpoints import free_endpoints
 from rtpf_nodes.errors import UsageError
 from rtpf_nodes.sources.entries import Entry
@@ -179,3 +181,11 @@ def test_only_loopback_is_listened_on_unless_the_rig_allows_more(monkeypatch):
     with pytest.raises(UsageError, match="insecure = true"):
         open_link("udp://*:14550", Tally("test"))
     assert open_link("udp://*:14550", Tally("test"), insecure=True) == ("0.0.0.0", 14550)
+
+
+def test_a_link_takes_the_place_of_a_rigs_own_flight(bench):
+    address = "udp://127.0.0.1:14550"
+    source = load_rig("airdata", listen_change("airdata", address)).source
+    assert (source.format, source.listen, source.model_extra) == ("mavlink", address, {})
+    both = bench.run("inspect", "airdata", "--set", f"source.listen={address}")
+    assert (both.returncode, "listens to nothing" in both.stderr) == (2, True)

@@ -243,3 +243,9 @@ def test_the_starting_map_can_be_pasted_whatever_the_names(kind, name, stated):
     (table,) = tomllib.loads(starting_map(survey.records()))["map"]
     (fields,) = mapped(table, [record])
     assert list(fields.values()) == pytest.approx([2, 3.048 if stated == "ft" else 10])
+
+
+@pytest.mark.parametrize("written", ["alt[ft]", "alt(ft)", "Alt (ft)"])
+def test_a_unit_counts_however_it_is_bracketed(written):
+    (fields,) = mapped({"fields": {"y": written}}, rows({"alt": 1000.0}))
+    assert fields["y"] == pytest.approx(304.8)

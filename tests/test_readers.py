@@ -220,3 +220,10 @@ def test_a_csv_gives_the_estimates_of_the_same_messages_in_a_log(bench):
         summary = bench.summary(*command, "a.csv")
         assert summary["state"] == pytest.approx(expected)
         assert next(iter(summary["nodes"].values()))["counters"]["mapped"] == 20
+
+
+@pytest.mark.parametrize(("last", "kept"), [("3,10", 3), ("3,1000,5", 4), ("3,1000\n", 4)])
+def test_a_last_row_that_is_cut_short_is_counted_and_left_out(tmp_path, last, kept):
+    records, tally = read(tmp_path / "a.csv", f"t,alt,x\n0,1000,5\n1,1000,5\n2,1000,5\n{last}")
+    assert [each.fields["alt"] for each in records] == [1000] * kept
+    assert tally.refused["truncated"] == 4 - kept

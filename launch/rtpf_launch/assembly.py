@@ -81,7 +81,7 @@ def build_filter(
             rule,
             seed=rig.seed,
             proposal=proposal,
-            marginalise=table.marginalise,
+            marginalise=model.names if table.marginalise == "all" else table.marginalise,
             lag=table.lag,
             n_min=table.n_min,
             n_delta=table.n_delta,

@@ -58,6 +58,8 @@ def build_format(rig: Rig, model: "Model | None", tally: Tally) -> Any:
         "model": model,
         "serial": (table.listen or "").startswith("serial:"),
     }
+    if table.format in formats.GENERATED and table.listen:
+        raise rig.error("source.listen", f"{table.format} is flown here, and listens to nothing")
     if table.format in formats.GENERATED and rig.map:
         offered["entries"] = build_mapper(rig, model, tally).entries
     try:

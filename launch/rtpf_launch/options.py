@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from rtpf_nodes.access import Access
 
 RigName = Annotated[
-    str, Argument(metavar="RIG", help="A TOML file, or growth, radar, beacons or terrain.")
+    str, Argument(metavar="RIG", help="A TOML file, or a ready-made rig such as radar or mavlink.")
 ]
 Seed = Annotated[int | None, Option(help="Seeds the random numbers.")]
 Particles = Annotated[
@@ -94,8 +94,16 @@ def path_change(key: str, path: Path | None) -> list[str]:
     return [f"{key}={json.dumps(str(path.resolve()), ensure_ascii=False)}"] if path else []
 
 
-def listen_change(address: str | None) -> list[str]:
-    return [f"source.listen={json.dumps(address, ensure_ascii=False)}"] if address else []
+def listen_change(rig: str, address: str | None) -> list[str]:
+    """A link takes the place of a flight in JSBSim. It goes before any other changes."""
+    if not address:
+        return []
+    from rtpf_launch.rig import load_rig
+    from rtpf_nodes.sources.formats import GENERATED
+
+    source = load_rig(rig).source
+    instead = ['source={format="mavlink"}'] if source and source.format in GENERATED else []
+    return [*instead, f"source.listen={json.dumps(address, ensure_ascii=False)}"]
 
 
 def inject_change(source: str, faults: list[str] | None) -> list[str]:

@@ -29,7 +29,7 @@ class FilterTable(NodeTable):
     deadline: Positive | None = None
     rule: dict[str, Any] | None = None
     proposal: str | dict[str, str] = "prior"
-    marginalise: list[str] = []
+    marginalise: list[str] | Literal["all"] = []
     lag: Annotated[int, Field(ge=0)] = 0
     horizon: Positive | None = None
     position: PositionTable | None = None

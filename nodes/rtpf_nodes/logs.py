@@ -88,7 +88,9 @@ def _parse(line: str) -> tuple[str, Fields]:
     try:
         fields = json.loads(line)
     except json.JSONDecodeError as error:
-        raise ValueError(f"{error.msg}: column {error.colno}; {_FORM}") from None
+        raise ValueError(
+            f"{error.msg}: column {error.colno}; {_FORM}, unless the file is a .csv"
+        ) from None
     if not isinstance(fields, dict):
         raise ValueError(_FORM)
     topic = fields.pop("topic", None)

@@ -13,7 +13,7 @@ from rtpf.instruments.base import Column, Data, report
 from rtpf.instruments.rows import deviation
 from rtpf.instruments.solution import Solution, regress
 from rtpf.instruments.triad import AXES, OFFSETS, READINGS, Triad, vectors
-from rtpf.rotations import checked_triple, unrotate_euler
+from rtpf.rotations import mounted, unrotate_euler
 
 _ANGLES = ("roll", "pitch", "yaw")
 _LEAST_TURN = 0.1  # rad RMS; less could be the attitude's own error
@@ -34,7 +34,7 @@ class Compass(Triad):
     hints = ("magnetometer", "mag", "compass", "m", "b")
 
     def __init__(self, mounting: Sequence[float] = (0.0, 0.0, 0.0)) -> None:
-        self.mounting = np.radians(checked_triple(mounting, "mounting")).tolist()
+        self.mounting = mounted(mounting)
 
     def matrix(self, p: Any) -> list[list[Any]]:
         return [[1.0 * (a == b) for b in AXES] for a in AXES]

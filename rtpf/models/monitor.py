@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rtpf import Gaussian, Model, Motion, Sensor, State
-from rtpf.rotations import dot, from_euler, product, rotate, rotate_euler
+from rtpf.rotations import dot, from_euler, mounted, product, rotate, rotate_euler
 
 GRAVITY = 9.80665  # m/s²
 _AXES, _ATTITUDE = ("north", "east", "down"), ("roll", "pitch", "yaw")
@@ -49,7 +49,9 @@ def model(
     compass_mounting: Sequence[float] = (0, 0, 0),
 ) -> Model:
     """`antenna` (m) is the GNSS antenna's place in the body. A mounting is a sensor's roll, pitch
-    and yaw (rad) in the body, if the autopilot has not allowed for that."""
+    and yaw (deg) in the body, if the autopilot has not allowed for that."""
+    accelerometer_turn = mounted(accelerometer_mounting, "accelerometer_mounting")
+    compass_turn = mounted(compass_mounting, "compass_mounting")
 
     def gnss(x: Any, step: Any) -> dict[str, Any]:
         north, east, down = map(float, rotate_euler(step.c, antenna))
@@ -74,10 +76,10 @@ def model(
 
     def accelerometer(x: Any, step: Any) -> dict[str, Any]:
         force = x.north_accel, x.east_accel, x.down_accel + x.accel_bias - GRAVITY
-        return _as_seen(force, step.c, accelerometer_mounting)
+        return _as_seen(force, step.c, accelerometer_turn)
 
     def compass(x: Any, step: Any) -> dict[str, Any]:
-        return _as_seen((x.field_north, x.field_east, x.field_down), step.c, compass_mounting)
+        return _as_seen((x.field_north, x.field_east, x.field_down), step.c, compass_turn)
 
     def sensor(function: Any, context: Sequence[str] = (), **stds: float) -> Sensor:
         noise = {name: Gaussian(0, std) for name, std in stds.items()}

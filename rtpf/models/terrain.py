@@ -11,7 +11,7 @@ import numpy as np
 
 from rtpf import Gaussian, Grid, Model, Motion, Sensor, State
 from rtpf.coverage import Coverage
-from rtpf.rotations import rotate_euler
+from rtpf.rotations import mounted, rotate_euler
 
 _REACH = 3.5  # deviations of the position, within which the map must be real
 _LEVEL = 0.3  # the least cosine of a beam's angle from the vertical
@@ -32,7 +32,7 @@ class Terrain(Model):
     """The model above `ground`, which gives elevation (m) by north and east (m).
 
     `lever_arm` is the antenna's place (m, forward-right-down). With a `mounting` (roll, pitch, yaw;
-    rad) its beam is narrow, and ranges along its own down axis; without, it finds the ground
+    deg) its beam is narrow, and ranges along its own down axis; without, it finds the ground
     straight below. With either, readings also bring `roll`, `pitch` and `yaw`.
     `origin` is the latitude and longitude (rad) of the ground's frame.
     """
@@ -54,7 +54,7 @@ class Terrain(Model):
             lever_arm,
             mounting,
         )
-        axis = mounting and [*map(float, rotate_euler(mounting, (0, 0, 1)))]
+        axis = mounting and [*map(float, rotate_euler(mounted(mounting), (0, 0, 1)))]
 
         def antenna(x: Any, c: Any) -> tuple[Any, Any, Any]:
             arm = rotate_euler((c.roll, c.pitch, c.yaw), lever_arm) if lever_arm else (0, 0, 0)

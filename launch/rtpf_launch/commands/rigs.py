@@ -70,7 +70,7 @@ def launch(
 
     changes = all_changes(changes, seed, particles, deadline)
     changes += path_change("player.log", log) + path_change("calibrator.state", state)
-    changes += listen_change(listen)
+    changes = listen_change(rig, listen) + changes
     loaded = load_rig(rig, changes)
     source = loaded.sender
     if inject and not source:

@@ -93,8 +93,8 @@ def source(
 
     options = {"duration": duration, "speed": speed, "seed": seed, "core": core}
     given = [f"source.{key}={value}" for key, value in options.items() if value is not None]
-    given += inject_change("source", inject) + listen_change(listen)
-    loaded = load_rig(rig, [*(changes or []), *given])
+    given += inject_change("source", inject)
+    loaded = load_rig(rig, [*listen_change(rig, listen), *(changes or []), *given])
 
     from rtpf_launch import sourcing
     from rtpf_nodes.source_node import Playing

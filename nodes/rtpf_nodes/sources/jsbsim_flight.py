@@ -5,7 +5,7 @@ import math
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from rtpf.rotations import cross, from_euler, rotate, unrotate
+from rtpf.rotations import cross, from_euler, mounted, rotate, unrotate
 from rtpf_nodes.errors import UsageError
 from rtpf_nodes.geodesy import LocalFrame
 from rtpf_nodes.sources.jsbsim_aircraft import FOOT, Aircraft
@@ -92,9 +92,9 @@ class _Instruments:
         self._mass = reader("inertia/mass-slugs")
         self._rates = [reader(f"velocities/{axis}i-rad_sec") for axis in "pqr"]
         self._spins = [reader(f"accelerations/{axis}idot-rad_sec2") for axis in "pqr"]
-        self._imu = [*map(float, from_euler(*flight.imu.mounting or (0, 0, 0)))]
+        self._imu = [*map(float, from_euler(*mounted(flight.imu.mounting or (0, 0, 0))))]
         radar = flight.radar.mounting
-        self._beam = radar and rotate(from_euler(*radar), (0, 0, 1))
+        self._beam = radar and rotate(from_euler(*mounted(radar)), (0, 0, 1))
 
     def read(self, t: float, errors: dict[str, float]) -> dict[str, float]:
         values = {name: read() * unit for name, read, unit in self._copied}

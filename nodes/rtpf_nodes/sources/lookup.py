@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rtpf_nodes.sources.entries import Entry
-from rtpf_nodes.sources.names import meant
+from rtpf_nodes.sources.names import bracketed, meant
 from rtpf_nodes.sources.records import Record
 from rtpf_nodes.sources.values import Misfit, named
 from rtpf_nodes.tally import Tally
@@ -68,8 +68,10 @@ class Lookup:
         return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
     def _own(self, record: Record, name: str) -> tuple[Any, str | None]:
-        name = self._spelt(record, name) or name
-        return record.fields.get(name), record.units.get(name)
+        own = self._spelt(record, name) or name
+        # A unit that the map writes as in a header, such as "alt(ft)", must not be passed over.
+        unit = bracketed(name) if own != name and name[-1:] in ")]" else None
+        return record.fields.get(own), unit or record.units.get(own)
 
     def _spelt(self, record: Record, name: str) -> str | None:
         """The record's own name for a field."""

@@ -89,4 +89,14 @@ def _blocks(path: Path, tally: Tally) -> Iterator[list[str]]:
         if not block:
             raise
         tally.refuse(Refused("truncated", str(error)), "the rest is left out")
+    if len(block) > 2 and _is_cut(*block[-2:]):
+        tally.refuse(Refused("truncated", "it is cut short"), f"{path.name}: the last row")
+        block.pop()
     yield block
+
+
+def _is_cut(before: str, last: str) -> bool:
+    """Its last number may have lost digits."""
+    separator = max("\t;,", key=before.count)
+    unended = last[:1].isdigit() and not last.endswith(("\n", "\r"))
+    return unended and last.count(separator) < before.count(separator)
