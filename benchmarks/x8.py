@@ -58,10 +58,16 @@ def messages(data: Path, start: float = 0.0, every: int = 1) -> list[dict]:
     return sorted((row for row in rows if row["t"] >= start), key=lambda row: row["t"])
 
 
-def quickened(data: Path, delay: float) -> list[dict]:
+def quickened(data: Path, delay: float, thinner: int = 1) -> list[dict]:
     """From just before the launch, with attitude at 10 Hz, and with fixes in their true order."""
-    rows = messages(data, start=AIRBORNE[0] - 10, every=5)
-    earlier = {"meas/gnss": delay, "input/attitude": 0.04}  # amid the five that it stands for
+    rows = messages(data, start=AIRBORNE[0] - 10, every=5 * thinner)
+    if thinner > 1:  # for the tests: all but GNSS at a lower rate, and nothing after the landing
+        for topic in ("meas/pitot", "meas/magnetometer"):
+            own = [row for row in rows if row["topic"] == topic]
+            rows = [row for row in rows if row["topic"] != topic] + own[::thinner]
+        rows = [row for row in rows if row["t"] < AIRBORNE[1]]
+    # An attitude goes amid those, at 50 Hz, that it stands for.
+    earlier = {"meas/gnss": delay, "input/attitude": (5 * thinner - 1) / 100}
     for row in rows:
         row["t"] -= earlier.get(row["topic"], 0.0)
     return sorted(rows, key=lambda row: row["t"])

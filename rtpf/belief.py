@@ -22,7 +22,7 @@ class Suspicion(NamedTuple):
     then the channels' residuals, their deviations and its context. `verdict` is the health that
     they imply, and `doubt` what a lost track adds to each state's variance. `barred` channels are
     left out, as other sensors contradict them. For `urged` seconds, the sensor's `align` has asked
-    for a restart.
+    for a restart, or its `patience` has put one off.
     """
 
     score: float = 0.0

@@ -56,6 +56,11 @@ class Evidence:
         sided = np.abs(np.sign(last.residuals).sum(axis=0)) == count
         return bool((sided & self.far).any() and (np.abs(last.trend()[2]) <= allowed).all())
 
+    def steady(self, seconds: float) -> Flags:
+        """The channels whose residuals have kept one value, within noise, for so long."""
+        last = self.residuals[self.times >= self.times[-1] - seconds]
+        return np.asarray((last.std(axis=0) < 2 * self.deviations[-1]) & (len(last) > 1))
+
     def astray(self, tolerance: float) -> bool:
         """Whether the window is mostly far out, or steadily to one side.
 

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rtpf.arrays import Floats
+from rtpf.arrays import Flags, Floats
 from rtpf.belief import Search, Suspicion
 from rtpf.cloud import wrapped
 from rtpf.engine import Engine
@@ -135,15 +135,27 @@ class Recovery:
     def _settle(self, evidence: Evidence, before: tuple[int, ...], lost: bool, due: bool) -> None:
         """Decide between the sensor and the track, with the other sensors as witnesses."""
         view, reading = self._view, self._whole
+        patience, urged, stepped = reading.sensor.patience, 0.0, False
         slopes, witnessed = view.slopes(reading), view.witnessed(self._name, reading.step.t)
         vouched = view.vouched(slopes, witnessed)
         if isinstance(reading.sensor, Sensor):
             off = evidence.far & lost
             off[list(before)] = [not evidence.agrees(row) for row in before]
             barred = tuple(np.flatnonzero(off & vouched & slopes.any(axis=1)).tolist())
+            alone = off & ~vouched & slopes.any(axis=1)
+            if patience and alone.any():
+                old = self._engine.belief.suspicions.get(self._name, CLEAR)
+                if old.doubt and old.recent:  # it was in doubt at its last reading too
+                    urged = old.urged + reading.step.t - old.recent[-1][0]
+                if urged < patience or not alone[reading.present].any():
+                    self._wait(evidence, slopes, off, urged)
+                    return
+                # An offset that has not grown shows that the states which move it are right.
+                due, stepped = True, bool(evidence.steady(patience)[alone].all())
+                self.suspicion = self.suspicion._replace(urged=urged)
             if barred:
                 self._bar(barred)
-            elif before:
+            elif before and not urged:
                 # Back, or left without witnesses: a sensor that was never odd has the first say.
                 self.suspicion = CLEAR._replace(recent=self.suspicion.recent[-1:])
                 return
@@ -158,6 +170,7 @@ class Recovery:
         others = view.witnessed(self._name, None)
         kept = (np.abs(others) > 1e-6).any(axis=0) & ~view.observed(own).any(axis=0)
         seen = own.any(axis=0) if own.any() else ~kept
+        kept = ~seen if stepped else kept
         region = Region(view, len(self._engine.names), np.asarray(seen), np.asarray(kept))
         assert self.reading
         self.suspicion = self.suspicion._replace(verdict=int(Health.LOST))
@@ -170,6 +183,13 @@ class Recovery:
         self.suspicion = self.suspicion._replace(doubt=tuple(region.doubt.tolist()))
         if due:
             self._restart(region, self.reading)
+
+    def _wait(self, evidence: Evidence, slopes: Floats, off: Flags, urged: float) -> None:
+        """Go on without the channels that are `off`, but allow that they may be right."""
+        self._bar(tuple(np.flatnonzero(off).tolist()))
+        moves = np.abs(evidence.residuals[-1, off, None] / slopes[off])
+        doubt = np.where(np.isfinite(moves), moves, 0.0).max(axis=0)[: len(self._engine.names)] ** 2
+        self.suspicion = self.suspicion._replace(urged=urged, doubt=tuple(doubt.tolist()))
 
     def _bar(self, barred: tuple[int, ...]) -> None:
         self.suspicion = self.suspicion._replace(verdict=int(Health.DEGRADED), barred=barred)

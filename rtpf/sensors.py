@@ -51,6 +51,7 @@ class BaseSensor(ABC):
     applies: Callable[[Any, Any, Step], bool] | None = None
     scale: UserFunction | None = None
     adapts = False
+    patience = 0.0
     align: Callable[..., Any] | None = None
 
     def __init__(
@@ -135,6 +136,7 @@ class Sensor(BaseSensor):
     `scale(x, reading, step)` gives a factor on the noise, from plain numbers. `align(x, reading,
     step)` sets states from the first reading, and from one that ends `step.dt` seconds of
     disagreement: it returns (mean, std) by state, or None to have the reading left out.
+    Channels that contradict the track are left out for `patience` seconds before they restart it.
     """
 
     def __init__(
@@ -149,8 +151,11 @@ class Sensor(BaseSensor):
         applies: Callable[[Any, Any, Step], bool] | None = None,
         scale: Callable[[Any, Any, Step], float] | None = None,
         align: Callable[[Any, Any, Step], Mapping[str, Any] | None] | None = None,
+        patience: float = 0.0,
     ) -> None:
-        self.applies = applies
+        if not (isinstance(patience, int | float) and 0 <= patience < math.inf):
+            raise ModelError(f"a sensor's patience must be 0 or more seconds, not {patience!r}")
+        self.applies, self.patience = applies, patience
         self.scale = UserFunction(scale, "the scale", ()) if scale else None
         self.adapts = bool(scale)
         self.align = align and UserFunction(align, "the alignment", ()).function

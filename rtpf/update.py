@@ -233,7 +233,7 @@ class Update(Drawing):
             summary[2:] += parameters.sensitivity.state_cov()
         elif engine.names is not engine.model.names:
             summary = summary[: 2 + len(engine.names), : len(engine.names)]
-        if (status := health(belief, latest)) == 2:
+        if status := health(belief, latest):
             add_doubt(belief, summary[2:])
 
         elapsed = engine.clock() - self._arrived

@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from autopilot import Sender, tlog
 from rtpf import Calibrator, Gaussian, Input, Model, Motion, ParticleFilter, Refused, Sensor, State
+from rtpf.errors import ModelError
 from rtpf.instruments import Compass
 from rtpf.models import airdata
 from rtpf.rules import Fixed
@@ -26,8 +28,10 @@ def kalman(model):
 
 def test_the_x8_dead_reckons_and_finds_its_magnetometers_offset(data, tmp_path):
     x8 = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/x8.py")))
-    rows = x8.quickened(data, x8.DELAY)
-    (first, summary), (second, _) = (x8.outages(rows, phase, 0, tmp_path) for phase in (0, 10))
+    rows = x8.quickened(data, x8.DELAY, thinner=2)
+    first, summary = x8.outages(rows, 0, 0, tmp_path)
+    # The magnetometer is only calibrated, so once will do.
+    second, _ = x8.outages([x for x in rows if x["topic"] != "meas/magnetometer"], 10, 0, tmp_path)
     miss, squared, radius = np.vstack([first, second]).T
     assert len(miss) == 14
     assert np.median(miss) <= 25
@@ -83,6 +87,104 @@ def test_straight_flight_leaves_the_scale_open_and_a_spike_leaves_the_position()
             for name, true in {"wind_north": 3, "wind_east": -5}.items():
                 assert abs(estimate.state[name] - true) < estimate.std[name] < 5
     assert miss < 2 * estimate.std["north"] < 1000  # a fresh start would leave a million
+
+
+def circling(t):
+    """Heading, velocity and place at 25 m/s and 0.1 rad/s, in a wind of (-5, 7) m/s."""
+    nose, wind = np.array([np.cos(t / 10), np.sin(t / 10)]), np.array([-5, 7])
+    return t / 10, 25 * nose + wind, 250 * np.array([nose[1], 1 - nose[0]]) + wind * t
+
+
+def test_a_gnss_glitch_is_flown_through_and_a_lasting_jump_keeps_the_wind():
+    pf, rng = kalman(airdata.model()), np.random.default_rng(1)
+    for t in np.arange(550) / 5:
+        _, velocity, place = circling(t)
+        jump = np.array([0, 50 * (60 < t < 70 or t > 80)])
+        values = [*place + jump + rng.normal(0, 1, 2), 0, *velocity + rng.normal(0, 0.1, 2)]
+        names = ["north", "east", "altitude", "velocity_north", "velocity_east"]
+        pf.update("pitot", airspeed=25 + rng.normal(0, 0.3), t=t)
+        estimate = pf.update("gnss", dict(zip(names, values, strict=True)), t=t)
+        pf.input("attitude", roll=0.25, pitch=0, yaw=circling(t + 0.1)[0], t=t)
+        if 50 < t < 95:
+            assert np.hypot(*estimate.mean[:2] - place) < 4
+            assert not estimate.resets
+        if 62 < t < 70 or 82 < t < 95:  # either may be right
+            assert estimate.health == 1
+            assert 45 < estimate.std["east"] < 55
+        if 71 < t < 80 or t > 98:
+            assert np.hypot(*estimate.mean[:2] - place - jump) < 2 * estimate.std["east"] < 10
+            assert (estimate.health, estimate.resets) == (0, t > 98)
+        if t > 50:
+            assert estimate.std["north"] < 10
+            for name, true in {"wind_north": -5, "wind_east": 7}.items():
+                assert abs(estimate.state[name] - true) < estimate.std[name] < 1.5
+
+
+def test_patience_ends_for_a_track_that_drifts_away():
+    def move(x, noise, step):
+        return {"x": x.x + x.v * step.dt, "v": x.v + noise.e}
+
+    def meter(x, step):
+        return {"z": x.x}
+
+    states = {"x": State(Gaussian(0, 10)), "v": State(Gaussian(0, 10))}
+    sensor = Sensor(meter, {"z": Gaussian(0, 1)}, patience=10)
+    pf = kalman(Model(states, Motion(move, {"e": Gaussian(0, 0.01)}), {"meter": sensor}))
+    for t in range(80):
+        estimate = pf.update("meter", z=(z := 20 * max(t - 40, 0)), t=t)
+        if t > 44:
+            assert abs(estimate.state["x"] - z) < 2 * estimate.std["x"]
+        assert t > 50 or not estimate.resets
+    assert (estimate.resets, estimate.health) == (1, 0)
+    assert estimate.state["v"] == pytest.approx(20, abs=0.1)
+    with pytest.raises(ModelError, match="patience"):
+        Sensor(meter, {"z": Gaussian(0, 1)}, patience=-1)
+
+
+def ran(log):
+    command = [sys.executable, "-m", "rtpf_launch", "run", "airdata", log, "--json"]
+    done = subprocess.run(command, check=True, capture_output=True, text=True)
+    assert "makes no message" not in done.stderr
+    return json.loads(done.stdout)
+
+
+def test_the_rig_reads_mavlink_with_each_kind_of_magnetometer(tmp_path):
+    sender, frames = Sender(), []
+    for k in range(1, 301):
+        t, ms = k / 5, 200 * k
+        _, velocity, (north, east) = circling(t)
+        yaw, course = circling(t + 0.1)[0], np.degrees(np.arctan2(*velocity[::-1])) % 360
+        field = Rotation.from_euler("xyz", (0.25, 0, yaw)).inv().apply([200, 0, 400])
+        field = {f"{axis}mag": round(x) for axis, x in zip("xyz", field, strict=True)}
+        fix = {"lat": round(1e8 + north / 0.0110608), "lon": round(1e8 + east / 0.0109639)}
+        fix |= {"vel": round(100 * np.hypot(*velocity)), "cog": int(100 * course), "fix_type": 3}
+        frames += [
+            sender.frame("GPS_RAW_INT", time_usec=1000 * ms, **fix),
+            sender.frame("ATTITUDE", time_boot_ms=ms, roll=0.25, yaw=yaw),
+            sender.frame("VFR_HUD", airspeed=25),
+        ]
+        if k > 200:
+            gauss = {name: x / 1000 for name, x in field.items()}
+            frames.append(sender.frame("HIGHRES_IMU", time_usec=1000 * ms, **gauss))
+        kind, stamp = (
+            ("SCALED", {"time_boot_ms": ms}) if k > 100 else ("RAW", {"time_usec": 1000 * ms})
+        )
+        frames.append(sender.frame(f"{kind}_IMU", **stamp, **field))
+    (log := tmp_path / "plane.tlog").write_bytes(tlog(frames))
+    summary = ran(log)
+    assert summary["nodes"]["source"]["counters"]["mapped"] == 4 * 300
+    assert [summary["state"][f"wind_{x}"] for x in ("north", "east")] == pytest.approx(
+        [-5, 7], abs=1
+    )
+    found = summary["calibration"]["magnetometer"]["value"]
+    assert found["field_north"] == pytest.approx(200, abs=10)
+
+
+def test_the_rig_reads_a_px4_log_of_an_aircraft_at_rest(data):
+    summary = ran(data / "px4/sample_log_small.ulg")
+    assert summary["nodes"]["filter"]["counters"]["inputs"] > 300
+    assert np.hypot(summary["state"]["north"], summary["state"]["east"]) < 5
+    assert summary["calibration"]["pitot"]["status"] == "unobservable"
 
 
 def test_a_linearised_state_and_an_initial_input_give_the_extended_kalman_filter():

@@ -28,6 +28,7 @@ SLOW, QUICK = 60.0, 2.0  # s in which the usual airspeed follows gusts, and grea
 TURN = 0.2  # rad/s, which an attitude misses while it is held
 LAG = 0.15 * 9.81  # m/s: an error of the GNSS delay (s) at 1 g
 FAST, FAR = 100.0, 1e6  # m/s and m: as good as unknown
+PATIENCE = 15.0  # s of dead reckoning before a GNSS jump is believed
 UNHEARD = 99.0  # the attitude before its first message
 
 
@@ -138,7 +139,9 @@ def model(
         motion=Motion(motion, dict.fromkeys(noises, Gaussian(0, 1))),
         inputs={"attitude": Input("roll", "pitch", "yaw", initial=UNHEARD)},
         sensors={
-            "gnss": Sensor(gnss, {name: Gaussian(0, std) for name, std in fix.items()}),
+            "gnss": Sensor(
+                gnss, {name: Gaussian(0, std) for name, std in fix.items()}, patience=PATIENCE
+            ),
             "pitot": Sensor(
                 pitot, {"airspeed": Gaussian(0, 1)}, parameters={"scale": Gaussian(1, 0.1)}
             ),

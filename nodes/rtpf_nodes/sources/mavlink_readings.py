@@ -1,4 +1,4 @@
-"""The functions of the `mavlink` rig's map. Each takes fields in SI units, and gives a reading.
+"""The functions of the maps for autopilots. Each takes fields in SI units, and gives a reading.
 
 A field `instead` is from a better record of the same sensor: while that comes, this one is unused.
 """
@@ -6,6 +6,7 @@ A field `instead` is from a better record of the same sensor: while that comes, 
 import math
 
 from rtpf.rotations import to_euler
+from rtpf_nodes.sources import courses
 from rtpf_nodes.sources.records import Record
 from rtpf_nodes.wire import Fields
 
@@ -33,10 +34,9 @@ def position(fields: Fields, record: Record) -> Fields | None:
 
 
 def velocity(fields: Fields, record: Record) -> Fields | None:
-    """From `speed` and `course` over the ground, or from `north` and `east`."""
-    north, east, down = map(fields.get, ("north", "east", "down"))
-    if "speed" in fields and "course" in fields:
-        north, east = (fields["speed"] * f(fields["course"]) for f in (math.cos, math.sin))
+    """From `speed` and `course` over the ground, or from `velocity_north` and `velocity_east`."""
+    fields = courses.velocity(fields, record)
+    north, east, down = map(fields.get, ("velocity_north", "velocity_east", "velocity_down"))
     if north is None or east is None:
         return None
     std = math.hypot(1.0, 0.1 * math.hypot(north, east))
@@ -60,6 +60,22 @@ def accelerometer(fields: Fields, record: Record) -> Fields | None:
 def compass(fields: Fields, record: Record) -> Fields | None:
     """In µT."""
     return _vector(fields, record, 1e6, 4.0)
+
+
+def magnetometer(fields: Fields, record: Record) -> Fields | None:
+    """As it came, in any unit. An absent sensor is sent as zeros."""
+    return fields if "instead" not in fields and any(fields.values()) else None
+
+
+def valid_velocity(fields: Fields, record: Record) -> Fields:
+    """A fix, without its velocity unless that is `valid`."""
+    valid = fields.pop("valid", 0)
+    return {name: x for name, x in fields.items() if valid or not name.startswith("velocity_")}
+
+
+def euler(fields: Fields, record: Record) -> Fields | None:
+    """`roll`, `pitch` and `yaw` from `qw`, `qx`, `qy` and `qz`."""
+    return _attitude(fields)
 
 
 def _vector(fields: Fields, record: Record, scale: float, noise: float) -> Fields | None:
