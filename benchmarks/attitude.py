@@ -20,6 +20,15 @@ def flight(seed: int, duration: float, folder: Path) -> list[dict]:
     return [json.loads(line) for line in log.read_text().splitlines()]
 
 
+def from_a_turn(messages: list[dict]) -> list[dict]:
+    return [each for each in messages if 20 <= each["t"] < 65]
+
+
+def coarse(messages: list[dict]) -> list[dict]:
+    """About 3 Hz, as over a radio."""
+    return [each for each in messages if round(each["t"] * 50) % 16 == 0]
+
+
 def scored(messages: list[dict]) -> dict[str, float]:
     """Turns are where the bank is over 10 degrees. NEES is of the three error angles."""
     rig = load_rig("attitude")
@@ -52,4 +61,7 @@ def scored(messages: list[dict]) -> dict[str, float]:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         for seed in range(1, int(sys.argv[1]) + 1 if sys.argv[1:] else 4):
-            print(seed, scored(flight(seed, 120, Path(folder))), flush=True)
+            messages = flight(seed, 120, Path(folder))
+            print(seed, scored(messages), flush=True)
+            for part in (from_a_turn, coarse):
+                print(seed, part.__name__, scored(part(messages)), flush=True)

@@ -33,11 +33,14 @@ z = {{ field = "{name} Z ({unit})", unit = "{unit}" }}
 
 def test_it_follows_jsbsim_through_turns(tmp_path):
     benchmark = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "attitude.py"))
-    found = benchmark["scored"](benchmark["flight"](1, 120, tmp_path))
+    messages = benchmark["flight"](1, 120, tmp_path)
+    found = benchmark["scored"](messages)
     assert found["degrees_in_turns"] < 2
     assert found["nees"] < 4
     assert found["degraded"] == 0
     assert found["offset_error_uT"] < 1.5  # of 7
+    for part in (benchmark["from_a_turn"], benchmark["coarse"]):
+        assert benchmark["scored"](part(messages))["nees"] < 4
 
 
 def test_it_holds_its_heading_through_a_real_disturbance(bench, data):
@@ -53,6 +56,34 @@ def test_it_holds_its_heading_through_a_real_disturbance(bench, data):
     still = table[table["t"] > 99]  # the compass alone turns by 150 degrees
     assert np.ptp(still["yaw"]) < np.radians(4)
     assert np.ptp(still["mag_offset_x"]) < 1e-6
+
+
+def test_an_accelerometer_that_reads_low_at_rest_tells_no_speed(bench, data):
+    log = data / "px4/sample_log_small.ulg"
+    assert bench.summary("run", "attitude", str(log), "-o", "out.csv")["health"] == 0
+    last = np.genfromtxt(bench.folder / "out.csv", delimiter=",", names=True)[-1]
+    assert np.degrees([last["roll"], last["pitch"]]) == pytest.approx([1.0, -0.1], abs=0.3)  # PX4's
+    assert abs(last["speed"]) < last["speed_std"]
+
+
+@pytest.mark.parametrize(
+    ("speed", "bank", "rate", "arm"), [(40, 0.5, 0.134, (0, 0, 0)), (0, 0, 1.5, (0.5, -0.3, 0.1))]
+)
+def test_airspeed_and_lever_arm_explain_the_force_of_a_steady_turn(speed, bank, rate, arm):
+    model = attitude.model(lever_arm=arm)
+    pf = ParticleFilter(model, Fixed(1), marginalise=model.names, regularise=False, seed=1)
+    for t in np.arange(0, 12, 0.04).tolist():
+        back = Rotation.from_euler("xyz", (bank, 0, rate * t)).inv()
+        spin, place = back.apply((0, 0, rate)), back.inv().apply(arm)
+        force = np.cross(spin, (speed, 0, 0)) + back.apply(-(rate**2) * place * (1, 1, 0))
+        readings = spin, force - back.apply((0, 0, 9.81)), back.apply((20, 0, 45))
+        a, b, c = (dict(zip("xyz", each.tolist(), strict=True)) for each in readings)
+        pf.input("gyroscope", a, t=t)
+        pf.update("accelerometer", b, t=t)
+        pf.update("magnetometer", c, t=t)
+        state = pf.update("pitot", {"airspeed": speed}, t=t).state
+    assert state["speed"] == pytest.approx(speed, abs=1)
+    assert [state["roll"], state["pitch"]] == pytest.approx([bank, 0], abs=np.radians(2))
 
 
 class Hand:

@@ -21,6 +21,8 @@ GRAVITY = 9.80665
 _TINY = 1e-30  # until the first reading there is no field
 _SMOOTHING = 0.1  # s, of the rate of turn
 _SLIGHT = 0.01  # rad/s; a slower turn may be the gyroscope's error
+_BIAS, _LEARNT = 0.02, 10.0  # rad/s of the gyroscope's biases, and the s it takes to find them
+_BRIEF = 0.05  # s for which a gyroscope's reading holds; after that the rate is a guess
 _GUSTY = 3.0  # s for which an acceleration lasts that no turn explains
 _ALIKE = 0.05  # of the field's strength: a change in its parts that is no disturbance
 _TILTED, _TURNED, _MOVED = 3.0, 10.0, 60.0  # s of disagreement before a new tilt, heading, field
@@ -67,11 +69,10 @@ def model(
     def motion(x: Any, noise: Any, step: Any) -> dict[str, Any]:
         dt, root, rate, moving = step.dt, math.sqrt(step.dt), rates(x, step), size(step.u)
         blur = root * math.hypot(gyro_noise, 0.007 * moving)  # with errors of scale
+        blur = math.hypot(blur, max(dt - _BRIEF, 0.0) * (0.15 + moving))
         turn = r.from_rotation_vector(plus([a * dt for a in rate], blur, triple(noise, "turn")))
         old = triple(x, "mag_offset")
-        # Rounding hides the offsets from the derivatives, so that noise at rest teaches nothing.
-        fixed = [np.rint(each / _TINY) * _TINY for each in old]
-        centre = plus(fixed, telling(r.dot(rate, rate) / 4), minus(old, fixed))
+        centre = [learnt(each, r.dot(rate, rate), 2 * _SLIGHT + x.doubt) for each in old]
         turned = r.unrotate(turn, r.rotate(compass, minus(triple(x, "mag"), centre)))
         wander = root * np.sqrt(r.dot(turned, turned) + _TINY**2)
         mag = plus(centre, 1.0, r.unrotate(compass, turned))
@@ -85,6 +86,9 @@ def model(
             **named("gyro_bias", plus(triple(x, "gyro_bias"), root * 5e-5, triple(noise, "bias"))),
             **named("mag_offset", offsets),
             **named("mag", mag),
+            **named("accel_bias", triple(x, "accel_bias")),
+            "accel_gain": x.accel_gain,
+            "doubt": x.doubt * math.exp(-dt / _LEARNT),
             "speed": x.speed + dt * x.surge,
             "surge": kept * x.surge + gust * noise.surge,
             "sway": kept * x.sway + gust * noise.sway,
@@ -93,12 +97,13 @@ def model(
         }
 
     def accelerometer(x: Any, step: Any) -> dict[str, Any]:
-        speed = x.speed * telling(x.pitch_rate * x.pitch_rate + x.yaw_rate * x.yaw_rate)
+        speed = learnt(x.speed, x.pitch_rate**2 + x.yaw_rate**2, _SLIGHT + x.doubt)
         path = x.surge, x.sway + speed * x.yaw_rate, -speed * x.pitch_rate
         rate = r.rotate(imu, step.u)
         whirl, weight = r.cross(rate, r.cross(rate, lever_arm)), r.unrotate(x.q, (0, 0, GRAVITY))
         force = [a + b - c for a, b, c in zip(path, whirl, weight, strict=True)]
-        return dict(zip("xyz", r.unrotate(imu, force), strict=True))
+        read = plus(triple(x, "accel_bias"), 1 + x.accel_gain, r.unrotate(imu, force))
+        return dict(zip("xyz", read, strict=True))
 
     def shaking(x: Any, reading: Any, step: Any) -> float:
         """m/s²: more when the force is not as strong as expected, and in quick turns."""
@@ -111,7 +116,13 @@ def model(
             return None
         forward, right, down = r.rotate(imu, reading)
         tilt = math.atan2(-right, -down), math.atan2(forward, math.hypot(right, down))
-        return {"q": (r.from_euler(*tilt, r.to_euler(x.q)[2]), (0.5, 0.5, 0.5)), "speed": (0, 50)}
+        _, pitching, yawing = rates(x, step)  # in a turn, the tilt is as unsure as the speed
+        return {
+            "q": (r.from_euler(*tilt, r.to_euler(x.q)[2]), (0.5, 0.5, 0.5)),
+            "speed": (0, 50),
+            "pitch_rate": (pitching, 0),
+            "yaw_rate": (yawing, 0),
+        }
 
     def magnetometer(x: Any, step: Any) -> dict[str, Any]:
         return {"x": x.mag_x, "y": x.mag_y, "z": x.mag_z}
@@ -140,9 +151,12 @@ def model(
     return Model(
         state={
             "q": Orientation(std=1),
-            **named("gyro_bias", [state(0.02, "rad/s")] * 3),
+            **named("gyro_bias", [state(_BIAS, "rad/s")] * 3),
             **named("mag_offset", [state(0)] * 3),
             **named("mag", [state(0)] * 3),
+            **named("accel_bias", [state(0.15, "m/s²")] * 3),
+            "accel_gain": state(0.02),
+            "doubt": State(Gaussian(2 * _BIAS, 0), unit="rad/s", linearise=True),
             "speed": state(50, "m/s"),
             **dict.fromkeys(["surge", "sway"], state(0.2, "m/s²")),
             **dict.fromkeys(["pitch_rate", "yaw_rate"], state(0, "rad/s")),
@@ -157,9 +171,13 @@ def model(
     )
 
 
-def telling(square: Any) -> Any:
-    """From 0 to 1, as a rate of turn with this square rises out of the gyroscope's errors."""
-    return square * square / (square * square + _SLIGHT**4)
+def learnt(value: Any, square: Any, error: Any) -> Any:
+    """`value`, of which the filter learns only while a rate with this square exceeds its `error`.
+
+    Otherwise the linearised filter would take the rate's error for a turn, and learn from that.
+    """
+    fixed = np.rint(value / _TINY) * _TINY  # the same number, without derivatives
+    return fixed + (value - fixed) * np.minimum(np.maximum(square / error**2 - 1, 0.0), 1.0)
 
 
 def state(std: float, unit: str = "") -> State:
