@@ -24,7 +24,8 @@ class Outlet(Protocol):
 class Answers:
     """`place` is where the messages come from, for warnings. `t` is the last estimate's stamp.
 
-    `checksum`, unless None, runs over the estimates, for a replay to compare.
+    `checksum`, unless None, runs over the estimates, for a replay to compare. `publishing`
+    is about the longest (s) that it has lately taken to turn a finished update into a message.
     """
 
     def __init__(
@@ -33,9 +34,11 @@ class Answers:
         self.outlet, self.tally, self._settings, self._clock = outlet, tally, settings, clock
         self.place, self.t = "", 0.0
         self.checksum: int | None = None
+        self.publishing = self._began = 0.0
 
     def verdict(self, track: Track, entry: Entry, pf: ParticleFilter, step: Step) -> Fields:
         """What became of an entry that `pf` has just taken. It goes on the sensor's record."""
+        self._began = self._clock()
         (estimate, update), (_, kind, name, _) = step, topics.parse(entry.topic)
         verdict: Fields = {"source": entry.topic, "source_seq": _seq(entry.fields)}
         if kind == "input":
@@ -75,6 +78,9 @@ class Answers:
         message["overran"] = deadline is not None and elapsed > deadline and "late" not in verdict
         self.outlet.send(track.estimate_topic, message)
 
+        if kind == "meas" and "late" not in verdict:
+            taken = min(entry.arrived + elapsed - self._began, 2 * self.publishing + 1e-5)
+            self.publishing = max(0.99 * self.publishing, taken)  # a stall at most doubles it
         counts, rejected = self.tally.counts, verdict.get("rejected")
         counts["inputs" if kind == "input" else rejected or "fused"] += 1
         counts["overran"] += message["overran"]

@@ -19,7 +19,7 @@ from rtpf_nodes.node import TURN
 from rtpf_nodes.transport import Publisher
 from rtpf_nodes.wire import Fields
 
-_PUBLISHING = 8e-6  # s of a deadline that are kept back for turning an estimate into a message
+_MOST_KEPT_BACK = 0.3  # of a deadline, for turning an estimate into a message
 # A deadline shrinks to no less than this share and so many seconds: a cloud of a few dozen
 # particles loses the track, which shedding a reading does not.
 _LEAST_SHARE, _LEAST_SECONDS = 0.25, 0.0005
@@ -48,7 +48,7 @@ class FilterNode(Consumer):
         self.filtering, self._setup, self._checkpoint = filtering, setup, checkpoint
         self._present = Present(filtering, rate) if rate else None
         self._mending: Work | None = None
-        self._mended, self._unprepared = math.inf, False
+        self._mended = math.inf
         self._recorders: set[str] = set()
         self.due = 0.0 if rate else math.inf
 
@@ -88,7 +88,8 @@ class FilterNode(Consumer):
                 track.heard = arrived
                 if self._present:
                     self._present.hear(track, fields.get("t"), arrived)
-        self._unprepared = True
+        if not self.inbox.count:
+            filtering.prepare()
         if self._checkpoint:
             self._checkpoint.unsaved = True
         if not vehicles and len(filtering.fleet):
@@ -100,8 +101,9 @@ class FilterNode(Consumer):
         """What is left of the deadline is shared with the messages that wait."""
         deadline = self.filtering.settings.deadline
         if deadline is not None:
-            least = min(max(_LEAST_SHARE * deadline, _LEAST_SECONDS), deadline - _PUBLISHING)
-            share = (deadline - _PUBLISHING - waited) / (1 + self.inbox.count)
+            deadline -= min(self.filtering.answers.publishing, _MOST_KEPT_BACK * deadline)
+            least = min(max(_LEAST_SHARE * deadline, _LEAST_SECONDS), deadline)
+            share = (deadline - waited) / (1 + self.inbox.count)
             deadline = max(share, least if self.inbox.count or waited > least else 0.0, 0.0)
         return Pace(deadline, now, now < self.inbox.overloaded_until)
 
@@ -137,9 +139,6 @@ class FilterNode(Consumer):
 
     def idle(self) -> bool:
         filtering = self.filtering
-        if self._unprepared:
-            self._unprepared = False
-            filtering.prepare()
         if self._mending or filtering.unmended:
             self._mend()
             return True
