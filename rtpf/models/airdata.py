@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from rtpf import Gaussian, Input, Model, Motion, Sensor, State
-from rtpf.rotations import checked_triple, from_euler, rotate, rotate_euler, unrotate_euler
+from rtpf.rotations import checked_triple, from_euler, mounted, rotate, rotate_euler, unrotate_euler
 
 AXES = ("north", "east", "down")
 # Errors that come and go: each one's deviation, and the seconds for which it lasts.
@@ -62,7 +62,7 @@ def model(
     """
     if not (gust > 0 and flying_speed > 0):
         raise ValueError("'gust' and 'flying_speed' must be positive")
-    turn = [*map(math.radians, checked_triple(mounting, "mounting"))]
+    turn = mounted(mounting)
     arm = checked_triple(lever_arm, "lever_arm")
     *body, antenna = ([*map(float, unrotate_euler(turn, v))] for v in (*np.eye(3), arm))
     velocities, gusts = ([f"{kind}_{axis}" for axis in AXES] for kind in ("velocity", "gust"))

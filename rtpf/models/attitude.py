@@ -49,8 +49,8 @@ def model(
     `offset` is the deviation of the magnetometer's offsets, as a share of the field's strength.
     `gyro_noise` is in rad per root second.
     """
-    imu = [float(x) for x in r.from_euler(*np.radians(mounting))]
-    compass = [float(x) for x in r.from_euler(*np.radians(magnetometer_mounting or mounting))]
+    imu = [float(x) for x in r.from_euler(*r.mounted(mounting))]
+    compass = [float(x) for x in r.from_euler(*r.mounted(magnetometer_mounting or mounting))]
     north = math.cos(math.radians(declination)), math.sin(math.radians(declination))
 
     def rates(x: Any, step: Any) -> r.Vector:

@@ -62,7 +62,8 @@ class Answers:
     ) -> None:
         if estimate.resets != track.filter_resets:
             track.count_resets(estimate)
-        message, (_, kind, name, _) = messages.from_estimate(estimate), topics.parse(entry.topic)
+        _, kind, name, local = topics.parse(entry.topic)
+        message = messages.from_estimate(estimate)
         message |= verdict
         message["resets"], message["sensors"] = track.resets, track.sensors.copy()
         if silent := track.silent(estimate.t, name):
@@ -70,7 +71,7 @@ class Answers:
         if strained or silent or verdict.get("rejected") == "unmapped":
             message["health"] = max(message["health"], 1)
         if (position := self._settings.position) and track.origin:
-            if topics.parse(entry.topic).local in position.topics and entry.t == estimate.t:
+            if local in position.topics and entry.t == estimate.t:
                 position.follow(track.trail, entry.t, entry.fields)
             position.locate(message, track.origin, track.trail)
         deadline = self._settings.deadline
