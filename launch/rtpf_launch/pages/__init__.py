@@ -1,0 +1,1 @@
+"""Pages for a browser: the live one, reports, and the figures of studies."""
