@@ -16,7 +16,7 @@ import numpy as np
 
 from rtpf.derivatives import Differentiable
 from rtpf.functions import user_line
-from rtpf.recording import Node, Tape
+from rtpf.tape import Node, Tape
 from rtpf.vector.symbols import Untraceable
 
 

@@ -1,4 +1,4 @@
-"""Jacobians of a model's functions for many particles: traced, or else by differences."""
+"""Jacobians of a model's functions for many particles: exact, or else by differences."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtpf.arrays import Flags, Floats, Indices
+from rtpf.duals import Dual, primal
 from rtpf.functions import Step, UserFunction
 from rtpf.kernels.differences import quotients, stencil
-from rtpf.tracing import Traced, untraced
 
 
 def differentiate(
@@ -52,7 +52,7 @@ class Differentiable:
         self.kinds = tuple(kinds)
         ends = np.cumsum([len(kind._fields) for kind in kinds]).tolist()
         self._parts = list(zip(kinds, map(slice, [0, *ends], ends), strict=False))
-        self.traceable = True
+        self.exact = True
 
     def records(self, rows: Sequence[Any] | Floats) -> list[Any]:
         return [kind._make(rows[part]) for kind, part in self._parts]
@@ -68,21 +68,21 @@ class Differentiable:
         """Values (outputs, n), and derivatives in `rows`: (outputs, rows, n), or 1 for n if known
         to be the same for all. One that is not finite is taken as zero."""
         with np.errstate(all="ignore"):
-            result = self._traced(points, step, rows) if self.traceable else None
+            result = self._by_duals(points, step, rows) if self.exact else None
             if result is None:
                 at, varied = np.array(points, order="C"), np.array(rows, np.int64)
                 result = _differences(lambda x: self(x, step), at, varied, self.scale, self.angles)
-                self.traceable = False  # only now, as the function itself might have been at fault
+                self.exact = False  # only now, as the function itself might have been at fault
         values, slopes = map(np.ascontiguousarray, result)
         slopes[~np.isfinite(slopes)] = 0.0
         return values, slopes
 
-    def _traced(
+    def _by_duals(
         self, points: Floats, step: Step, rows: Sequence[int]
     ) -> tuple[Floats, Floats] | None:
         arguments: list[Any] = list(points)
         for key, row in enumerate(rows):
-            arguments[row] = Traced(points[row], {key: 1.0})
+            arguments[row] = Dual(points[row], {key: 1.0})
         try:
             result = self.function(*self.records(arguments), step)
             outputs = [result[name] for name in self.function.outputs]
@@ -91,7 +91,7 @@ class Differentiable:
             values = np.empty((len(outputs), points.shape[1]))
             slopes = np.zeros((len(outputs), len(rows), points.shape[1] if varies else 1))
             for index, output in enumerate(outputs):
-                values[index] = untraced(output)
+                values[index] = primal(output)
                 for key, partial in partials[index].items():
                     slopes[index, key] = partial
         except (LookupError, TypeError, ValueError):

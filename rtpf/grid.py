@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtpf.arrays import Floats
+from rtpf.duals import Dual, chain, primal
 from rtpf.errors import ModelError
-from rtpf.recording import Node
-from rtpf.tracing import Traced, chain, untraced
+from rtpf.tape import Node
 from rtpf.vector.elementwise import Elementwise
 from rtpf.vector.symbols import elementwise
 from rtpf.vector.values import INTEGER, Value, cast, fma, take, where
@@ -62,9 +62,9 @@ class Grid:
         return look_up(*operands)
 
     def _look_up(self, first: Any, second: Any, address: Any) -> Any:
-        if Traced in (type(first), type(second)):
+        if Dual in (type(first), type(second)):
             # Within a cell the surface is straight along each axis, so a short step is exact.
-            a, b, (down, across) = untraced(first), untraced(second), 1e-4 * np.array(self.spacing)
+            a, b, (down, across) = primal(first), primal(second), 1e-4 * np.array(self.spacing)
             value, lower, further = (
                 self._look_up(a + i * down, b + j * across, address)
                 for i, j in ((0, 0), (1, 0), (0, 1))

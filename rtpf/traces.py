@@ -12,10 +12,10 @@ import numpy as np
 from rtpf.aliasing import check_aliasing
 from rtpf.arrays import Floats
 from rtpf.derivatives import Differentiable
+from rtpf.duals import Dual, primal
 from rtpf.errors import ModelError
 from rtpf.functions import explain, user_line
-from rtpf.recording import Fixed, Node, Table, Tape
-from rtpf.tracing import Traced, untraced
+from rtpf.tape import Fixed, Node, Table, Tape
 from rtpf.vector.algebra import Matrix, Vector
 from rtpf.vector.symbols import Untraceable
 from rtpf.vector.values import INTEGER, Value, cast, in_python, take, where
@@ -200,12 +200,12 @@ class Call:
         if self.trace.outputs:
             varied: Vector = [cast(each) for each in arguments]
             for key, row in enumerate(rows):
-                varied[row] = Traced(varied[row], {key: 1.0})
+                varied[row] = Dual(varied[row], {key: 1.0})
             outputs = self.trace.replay(varied, self._constants)
             partials = [getattr(output, "partials", {}) for output in outputs]
             slopes = [[each.get(key, 0.0) for key in range(len(rows))] for each in partials]
             finite = [[where(np.isfinite(x), x, 0.0) for x in row] for row in slopes]
-            return [untraced(output) for output in outputs], finite
+            return [primal(output) for output in outputs], finite
 
         def call(context: Any, inputs: list[Floats], outputs: list[Floats]) -> None:
             values, slopes = map.jacobian(np.array(inputs), context[self._told], rows)

@@ -203,7 +203,7 @@ GRID = rtpf.Grid(np.add.outer(np.arange(4.0) ** 2, np.arange(4.0)), (-1, -1), (1
 
 
 @pytest.mark.parametrize(
-    ("function", "traceable"),
+    ("function", "exact"),
     [
         (lambda a, b: (a + 2) * b / (1 + a**2) - 3 / b + 2**a + b**a - (-a) % 0.3, True),
         (
@@ -219,14 +219,14 @@ GRID = rtpf.Grid(np.add.outer(np.arange(4.0) ** 2, np.arange(4.0)), (-1, -1), (1
         (lambda a, b: np.array([2.0, 3.0]) @ np.array([a * a, b]), False),
     ],
 )
-def test_derivatives_are_traced_where_possible_and_right_either_way(function, traceable):
+def test_derivatives_are_exact_where_possible_and_right_either_way(function, exact):
     user = UserFunction(lambda x, step: {"y": function(*x)}, "a", ["y"])
     map = Differentiable(user, [record("states", "ab")], np.full(2, 0.01), [False])
     points = np.random.default_rng(1).uniform(0.1, 0.9, (2, 20))
     values, slopes = map.jacobian(points, None, [0, 1])
     steps = 1e-6 * np.eye(2)[:, :, None]
     exact = [(function(*(points + s)) - function(*(points - s))) / 2e-6 for s in steps]
-    assert map.traceable == traceable
+    assert map.exact == exact
     np.testing.assert_allclose(values[0], function(*points))
     np.testing.assert_allclose(slopes[0], exact, rtol=1e-5, atol=1e-6)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from rtpf.tracing import Traced
+from rtpf.duals import Dual
 from rtpf.vector import elementary, elementwise, machine
 from rtpf.vector.emitter import Loop, assemble
 from rtpf.vector.functions import _BITWISE, _LOWERED
@@ -106,7 +106,7 @@ def test_derivatives_match_differences(function):
         with np.errstate(all="ignore"):
             low, middle, high = (function(*given + k * step).astype(float) for k in (-1, 0, 1))
             smooth = np.abs(low - 2 * middle + high) < 1e-9
-            traced = function(*(Traced(x, {i: 1.0}) for i, x in enumerate(given)))
+            traced = function(*(Dual(x, {i: 1.0}) for i, x in enumerate(given)))
             slope = getattr(traced, "partials", {}).get(index, 0.0) + np.zeros(200)
             real = (high - low) / 2e-6
         smooth &= np.abs(real) < 1e3

@@ -1,6 +1,6 @@
-"""Exact derivatives of a NumPy function, by tracing it in forward mode.
+"""Exact derivatives of a NumPy function, in forward mode, with dual numbers.
 
-A `Traced` stands in for an array and carries its partial derivatives through each operation. An
+A `Dual` stands in for an array and carries its partial derivatives through each operation. An
 operation without a rule here raises, and the caller falls back on differences.
 """
 
@@ -42,7 +42,7 @@ _FLAT |= {np.sign, np.floor, np.ceil, np.rint, np.trunc, np.logical_and, np.logi
 _FLAT |= {np.logical_not, np.logical_xor}
 
 
-class Traced(NDArrayOperatorsMixin):
+class Dual(NDArrayOperatorsMixin):
     """`partials` maps a variable's number to a derivative: a number, or one for each particle."""
 
     __slots__ = ("partials", "value")
@@ -55,12 +55,12 @@ class Traced(NDArrayOperatorsMixin):
             return NotImplemented
         if not (ufunc in _RULES or ufunc in _FLAT):
             return parts(*operands) if (parts := derived(ufunc)) else NotImplemented
-        values = [untraced(operand) for operand in operands]
+        values = [primal(operand) for operand in operands]
         result = ufunc(*values)
         if ufunc in _FLAT:
             return result
         pairs = zip(operands, _RULES[ufunc], strict=True)
-        return chain(result, [(x, rule(result, *values)) for x, rule in pairs if type(x) is Traced])
+        return chain(result, [(x, rule(result, *values)) for x, rule in pairs if type(x) is Dual])
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         if options or len(arguments) != 3:
@@ -72,22 +72,22 @@ class Traced(NDArrayOperatorsMixin):
             return NotImplemented
         # Chosen, not multiplied by zero: the branch not taken may well be NaN.
         yes, no = (getattr(branch, "partials", {}) for branch in (second, third))
-        first = untraced(first)
+        first = primal(first)
         partials = {key: np.where(first, yes.get(key, 0.0), no.get(key, 0.0)) for key in yes | no}
-        return Traced(np.where(first, untraced(second), untraced(third)), partials)
+        return Dual(np.where(first, primal(second), primal(third)), partials)
 
     def __array__(self, *arguments: Any, **options: Any) -> Any:
-        raise TypeError("a traced value cannot become an array")
+        raise TypeError("a dual number cannot become an array")
 
 
-def untraced(operand: Any) -> Any:
-    return operand.value if type(operand) is Traced else operand
+def primal(operand: Any) -> Any:
+    return operand.value if type(operand) is Dual else operand
 
 
-def chain(result: Any, slopes: list[tuple[Any, Any]]) -> Traced:
+def chain(result: Any, slopes: list[tuple[Any, Any]]) -> Dual:
     """The chain rule, given each operand with the result's derivative in it."""
     partials: dict[int, Any] = {}
     for operand, slope in slopes:
         for key, partial in getattr(operand, "partials", {}).items():
             partials[key] = partials[key] + slope * partial if key in partials else slope * partial
-    return Traced(result, partials)
+    return Dual(result, partials)
