@@ -225,10 +225,10 @@ def test_derivatives_are_exact_where_possible_and_right_either_way(function, exa
     points = np.random.default_rng(1).uniform(0.1, 0.9, (2, 20))
     values, slopes = map.jacobian(points, None, [0, 1])
     steps = 1e-6 * np.eye(2)[:, :, None]
-    exact = [(function(*(points + s)) - function(*(points - s))) / 2e-6 for s in steps]
+    central = [(function(*(points + s)) - function(*(points - s))) / 2e-6 for s in steps]
     assert map.exact == exact
     np.testing.assert_allclose(values[0], function(*points))
-    np.testing.assert_allclose(slopes[0], exact, rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(slopes[0], central, rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("settings", [{}, {"marginalise": ["v"]}, {"proposal": "optimal"}], ids=str)
