@@ -145,7 +145,8 @@ class Acquisition:
         legs = (Shift(np.zeros(own)),) if cloud else ()
         wear = replace(belief.wear, noise=None)
         belief = replace(belief, cloud=cloud, legs=legs, parameters=parameters, wear=wear)
-        tracking.restore(engine.sampler.seed, belief)
+        tracking.sampler.seed = engine.sampler.seed
+        tracking.believe(belief)
 
     def _condition(self, joint: Cloud, cloud: Cloud) -> Parameters:
         """Fill `cloud` with the particles as they would be with the parameters at their mean."""
@@ -155,12 +156,8 @@ class Acquisition:
         mean, unknown = self._parameters(summary, self.progress.thin)
         states, lower = _with_parameters_drawn(joint, own, self.engine.sampler.seed)
         cloud.begin(joint.serial, None, (), joint.readings, joint.key)
-        cloud.t, cloud.past, cloud.parents[:n], cloud.root = (
-            joint.t,
-            joint.past,
-            joint.parents[:n],
-            lower,
-        )
+        cloud.t, cloud.past, cloud.root = joint.t, joint.past, lower
+        cloud.parents[:n] = joint.parents[:n]
         cloud.append(states[:own] - slope @ (states[own:] - mean[:, None]), joint.log_weights[:n])
 
         layout, sensitivity = self._layout, self._priors.sensitivity
@@ -177,10 +174,8 @@ class Acquisition:
 
 def _with_parameters_drawn(joint: Cloud, own: int, seed: int) -> tuple[Floats, Matrix]:
     """The particles, and the root of the model's own marginalised states given the draws."""
-    states, roots = (
-        joint.particles[:, : joint.n].copy(),
-        dict(zip(joint.linear, joint.root, strict=True)),
-    )
+    states = joint.particles[:, : joint.n].copy()
+    roots = dict(zip(joint.linear, joint.root, strict=True))
     order, count = sorted(roots, key=lambda row: row < own), sum(row >= own for row in roots)
     lower, uniforms = triangularise([roots[row] for row in order]), np.empty((count, joint.n))
     random.fill(uniforms, seed, joint.key, -2 * STREAMS, 0)

@@ -16,7 +16,7 @@ from rtpf.belief import Numbers
 from rtpf.engine import Engine
 from rtpf.errors import ModelError
 from rtpf.evidence import RUN, Evidence
-from rtpf.functions import Step, UserFunction
+from rtpf.functions import Step
 from rtpf.legs import Legs, Redraw
 from rtpf.model import Model
 from rtpf.oriented import turning
@@ -76,8 +76,8 @@ class Alignment(Recovery):
         model, reading, view = self._engine.model, self._whole, self._view
         if len(reading.present) < len(reading.values):
             return None
-        own = reading.step
-        function = UserFunction(reading.sensor.align, "the alignment", ())  # type: ignore[arg-type]
+        own, function = reading.step, reading.sensor.align
+        assert function
         x = model.state_type._make(view.mean.tolist())
         given = function(x, reading.named(), Step(own.t, waited, own.u, own.p, own.c))
         if given is None:

@@ -5,7 +5,8 @@ from rtpf.calibration.calibrator import Calibrator
 from rtpf.calibration.recursive import RecursiveMAP
 from rtpf.calibration.report import Fit
 from rtpf.calibration.result import Calibration
-from rtpf.distributions import Custom, Gamma, Gaussian, Mixture, StudentT, Uniform
+from rtpf.custom import Custom
+from rtpf.distributions import Gamma, Gaussian, Mixture, StudentT, Uniform
 from rtpf.errors import ModelError, Refused
 from rtpf.estimate import Estimate, Health
 from rtpf.filter import ParticleFilter

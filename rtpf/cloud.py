@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtpf.arrays import Flags, Floats, Table
+from rtpf.arrays import Flags, Floats, Table, read_only
 from rtpf.kernels import resampling, sums
 from rtpf.kernels.blocks import SUM
 from rtpf.legs import Legs
 from rtpf.routines import Program
 from rtpf.sensors import Reading
 from rtpf.summing import sums_kernel
-from rtpf.vector.algebra import Matrix
+from rtpf.vector.algebra import Matrix, wrap
 from rtpf.vector.emitter import PADDING
-from rtpf.workspace import NOWHERE, Source, Workspace, aligned_rows, read_only
+from rtpf.workspace import NOWHERE, Source, Workspace, aligned_rows
 
 # Below this effective size the weighted covariance collapses and would mimic perfection.
 DEGENERATE = 5
@@ -64,10 +64,8 @@ class Cloud:
     ) -> None:
         self.angles, self.linear, self.lineage, self.t = angles, list(linear), lineage, 0.0
         self.past: tuple[Generation, ...] = ()
-        self.features, self._summary_shape = (
-            angles.size + int(angles.sum()),
-            (2 + angles.size, angles.size),
-        )
+        self.features = angles.size + int(angles.sum())
+        self._summary_shape = 2 + angles.size, angles.size
         self._frozen, self.notes = False, _NO_NOTES
         self._allocate(capacity)
         self.vary(False)
@@ -196,9 +194,8 @@ class Cloud:
     def copy(self) -> Cloud:
         """The particles in use, without their origin, in a cloud that can take no more."""
         twin, n = self._twin(), self.n
-        twin.rows = rows = self.rows[
-            : len(self.particles) + 1 + self._carried, : n + PADDING
-        ].copy()
+        used = len(self.particles) + 1 + self._carried
+        twin.rows = rows = self.rows[:used, : n + PADDING].copy()
         twin.particles, twin.log_weights = rows[: self.angles.size], rows[self.angles.size]
         twin.sums = self.sums.copy()
         twin.table = np.empty(n + resampling.SLACK, np.uint32)
@@ -237,5 +234,5 @@ def wrapped(values: Floats, angles: Flags | list[bool]) -> Floats:
     """`values`, with the rows flagged as angles brought into [-pi, pi] in place."""
     for row, angle in enumerate(angles):
         if angle:
-            values[row] -= 2 * math.pi * np.rint(values[row] / (2 * math.pi))
+            values[row] = wrap(values[row])
     return values

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rtpf.arrays import Flags, Floats, Indices
+from rtpf.arrays import Flags, Floats, Indices, read_only
 from rtpf.duals import Dual, primal
 from rtpf.functions import Step, UserFunction
 from rtpf.kernels.differences import quotients, stencil
@@ -59,9 +59,7 @@ class Differentiable:
 
     def __call__(self, points: Floats, step: Any) -> Floats:
         out = np.empty((len(self.function.outputs), points.shape[1]))
-        view = points.view()
-        view.flags.writeable = False  # so that `x.height += 1` cannot spoil the points
-        self.function.into(out, *self.records(view), step)
+        self.function.into(out, *self.records(read_only(points)), step)
         return out
 
     def jacobian(self, points: Floats, step: Step, rows: Sequence[int]) -> tuple[Floats, Floats]:

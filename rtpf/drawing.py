@@ -18,7 +18,7 @@ from rtpf.pacing import GRANULE, Pacer, Script
 from rtpf.sampler import Sampler
 from rtpf.sensors import Reading
 
-MOST_READINGS = 64  # at one instant; further ones only reweight the particles there are
+_MOST_READINGS = 64  # at one instant; further ones only reweight the particles there are
 # A chunk sized by the weights so far biases the likelihood by about 0.3 / (effective size) a step.
 # That is accepted for its speed under a rule that needs at least this many particles.
 # Quasi-random chunks have no such bias.
@@ -64,9 +64,9 @@ class Drawing(ABC):
             if origin and self._goal < origin.n <= min(close * self._goal, origin.ess / EVEN):
                 self._goal = origin.n
         else:
-            readings = (*earlier.readings[-MOST_READINGS:], reading)
+            readings = (*earlier.readings[-_MOST_READINGS:], reading)
             self.cloud.begin(self._serial, earlier.origin, earlier.legs, readings, earlier.key)
-            if len(readings) > MOST_READINGS:
+            if len(readings) > _MOST_READINGS:
                 self._goal = self._ceiling = earlier.n
             self._goal = max(self._goal, earlier.n)
         if engine.lag:

@@ -123,7 +123,7 @@ def _spreading(engine: Engine, source: Input, rhythm: Rhythm, gap: _Gap, t: floa
                 cov += np.diag(own**2) + np.outer(effect, effect) * (not source.increments)
     if not cov.any():
         return ()
-    return (Redraw.of(np.zeros(size), np.ones(size), cov, engine.sampler.linear),)
+    return (Redraw.widening(cov, engine.sampler.linear),)
 
 
 def in_any_direction(engine: Engine, move: Floats) -> Floats:

@@ -25,7 +25,7 @@ from rtpf.sampler import Sampler
 from rtpf.timeline import Timeline
 from rtpf.watch import Watch
 
-MOST_LEGS = 32  # that each chunk replays; beyond this the cloud itself is moved on
+_MOST_LEGS = 32  # that each chunk replays; beyond this the cloud itself is moved on
 _QUASI_STATES = 12  # the gain falls with each state, while sorting costs more
 
 
@@ -56,16 +56,13 @@ class Engine:
         if lag and set(marginalise) >= set(model.names):
             raise ValueError("only sampled states are smoothed, and all are marginalised")
         self.model, self.rule, self.clock = model, rule.bind(model, n_max), clock
-        self.n_delta, self.n_max = n_delta, n_max
+        self.lag, self.n_delta, self.n_max = lag, n_delta, n_max
         self.first_goal = min(n_min if n_delta else max(n_min, rule.least), n_max)
         mover = MarginalMover(model, marginalise, nearly) if marginalise or nearly else Mover(model)
         if quasi is None:
             quasi = len(model.names) <= _QUASI_STATES and not isinstance(model.motion, Transition)
         self.sampler = Sampler(mover, proposal_for(mover, proposal), seed, fuse, quasi, threads)
-        self.lag, self.regulariser = (
-            lag,
-            Regulariser(self.sampler, n_max, breadth) if regularise else None,
-        )
+        self.regulariser = Regulariser(self.sampler, n_max, breadth) if regularise else None
         self.predictor = Predictor(self.sampler)
         self.gate = Gate(model, self.predictor, gate)
         self.watch = Watch(model, self.gate)
@@ -83,12 +80,19 @@ class Engine:
         self.ticket = 0
         """Rises when an update begins or ends, so that a stale one can tell."""
 
-    def restore(self, seed: int, belief: Belief) -> None:
-        self.sampler.seed, self.belief = seed, belief
+    def believe(self, belief: Belief) -> None:
+        """Take a belief that no update has led to. Any update under way is then over."""
+        self.belief = belief
         self.ticket += 1
         self.predictor.forget()
 
+    @property
+    def cloud_size(self) -> int:
+        """How many particles stand for the belief when it is moved on without a reading."""
+        return min(self.belief.cloud.n if self.belief.cloud else Rule.most, self.n_max)
+
     def free_cloud(self) -> Cloud:
+        """One that the belief does not need. Any update under way is then over."""
         latest = self.belief.cloud
         former = latest and latest.origin
         for cloud in self.clouds:
@@ -99,7 +103,7 @@ class Engine:
 
     def advance(self, steps: tuple[Step, ...]) -> tuple[Legs, Parameters, Wear]:
         """The belief's legs, parameters and wear after `steps` of motion."""
-        if len(self.belief.legs) >= MOST_LEGS:
+        if len(self.belief.legs) >= _MOST_LEGS:
             self.shorten_legs()
         belief = self.belief
         cloud, legs, parameters, wear = belief.cloud, belief.legs, belief.parameters, belief.wear
@@ -124,14 +128,14 @@ class Engine:
             if self.lag:
                 cloud.history(self.lag)
 
-    def shorten_legs(self, most: int = MOST_LEGS) -> None:
+    def shorten_legs(self, most: int = _MOST_LEGS) -> None:
         """Move the whole cloud to the present, if so many legs have piled up."""
         old = self.belief
         if len(old.legs) < most:
             return
         cloud, serial = self.free_cloud(), old.serial + 1
         cloud.begin(serial, old.cloud, old.legs, (), serial)
-        self.sampler.fill(cloud, min(old.cloud.n if old.cloud else Rule.most, self.n_max))
+        self.sampler.draw_into(cloud, self.cloud_size)
         fold(cloud, self.model.names, self.model.orientations)
         self.remember(cloud, old.timeline.t)
         self.belief = replace(old, cloud=cloud, legs=(), serial=serial)

@@ -18,7 +18,7 @@ from rtpf.errors import ModelError, Refused
 from rtpf.estimate import Estimate
 from rtpf.fields import LARGEST, Fields, number
 from rtpf.gate import USUAL, Gates
-from rtpf.innovation import Innovation, Surprise
+from rtpf.innovation import Innovation
 from rtpf.mending import mend
 from rtpf.model import Model
 from rtpf.outlook import forecast, smoothed
@@ -28,9 +28,9 @@ from rtpf.snapshot import Snapshot, set_aside
 from rtpf.update import Update
 from rtpf.warmup import warm_up
 
-MOST_PARTICLES = 100_000_000
-MOST_LAG = 1000
-MOST_THREADS = 256
+_MOST_PARTICLES = 100_000_000
+_MOST_LAG = 1000
+_MOST_THREADS = 256
 
 
 class ParticleFilter:
@@ -73,10 +73,10 @@ class ParticleFilter:
             rule = default_rule(model)
         elif not isinstance(rule, Rule):
             raise TypeError(f"rule must be a Rule, such as Fixed(1000), not {rule!r}")
-        if lag not in range(MOST_LAG + 1):
-            raise ValueError(f"lag must be a whole number from 0 to {MOST_LAG}, not {lag}")
-        if threads not in range(1, MOST_THREADS + 1):
-            raise ValueError(f"threads must be from 1 to {MOST_THREADS}, not {threads}")
+        if lag not in range(_MOST_LAG + 1):
+            raise ValueError(f"lag must be a whole number from 0 to {_MOST_LAG}, not {lag}")
+        if threads not in range(1, _MOST_THREADS + 1):
+            raise ValueError(f"threads must be from 1 to {_MOST_THREADS}, not {threads}")
         marginalise = [marginalise] if isinstance(marginalise, str) else marginalise
         parts = {each.name: each.parts for each in model.orientations}
         marginalise = [part for name in marginalise for part in parts.get(name, [name])]
@@ -226,26 +226,20 @@ class ParticleFilter:
         have any stamp, and held inputs are forgotten. Calibrations are kept.
         """
         engine = self._settled()
-        engine.restore(engine.sampler.seed, restart.reset(engine, state, std, time))
+        engine.believe(restart.reset(engine, state, std, time))
         if self._acquisition and engine is not self._tracking:
             self._acquisition.progress = Progress()
 
     def suspect(self) -> None:
         """Allow for motion that has gone unseen, as when inputs were lost."""
         engine = self._settled()
-        engine.restore(engine.sampler.seed, restart.suspect(engine))
+        engine.believe(restart.suspect(engine))
 
     def dismiss(self, sensor: str) -> None:
         """Forget a sensor that has been switched off, so that its past weighs on no `health`."""
         self.model.sensor(sensor)
         engine = self._settled()
-        belief = engine.belief
-        parts: tuple[Mapping[str, Any], ...] = belief.streaks, belief.heard, belief.suspicions
-        streaks, heard, suspicions = (
-            {name: each for name, each in part.items() if name != sensor} for part in parts
-        )
-        belief = replace(belief, streaks=streaks, heard=heard, suspicions=suspicions)
-        engine.restore(engine.sampler.seed, belief)
+        engine.believe(restart.dismiss(engine.belief, sensor))
 
     def prepare(self) -> None:
         """Do now what the next message would otherwise start with. Call it in idle time."""
@@ -288,14 +282,6 @@ class ParticleFilter:
             return replace(innovation, sampled=sampled) if sampled else innovation
         return innovation
 
-    def surprise(self, update: Update) -> Surprise | None:
-        """A quick, rough `innovation` of an update that has just finished; None likewise.
-
-        It gives the residuals by channel, their deviations by channel, and the test ratio.
-        The deviations allow for uncertain parameters.
-        """
-        return update.surprise()
-
     def snapshot(self) -> Snapshot:
         """Everything needed to go on from here. It costs a copy of a cloud that has none yet."""
         engine, belief = self._engine, set_aside(self._engine.belief)
@@ -327,18 +313,16 @@ class ParticleFilter:
         engine.calibrations, self._last = snapshot.calibrations, None
         if self._acquisition:
             self._acquisition.progress = snapshot.progress or Progress(over=True)
-        if snapshot.progress and not snapshot.progress.over:
-            if not self._acquisition:
-                raise ValueError("the snapshot is of a filter with other settings")
-            engine = self._acquisition.engine
-            engine.calibrations = snapshot.belief.parameters.calibrations
-        engine.restore(snapshot.seed, snapshot.belief)
-        self._engine = engine
+            if not self._acquisition.progress.over:
+                engine = self._acquisition.engine
+                engine.calibrations = snapshot.belief.parameters.calibrations
+        self._engine, engine.sampler.seed = engine, snapshot.seed
+        engine.believe(snapshot.belief)
 
 
 def _size(name: str, value: float) -> int:
-    if not (1 <= value <= MOST_PARTICLES and value == int(value)):
-        raise ValueError(f"{name} must be a whole number from 1 to {MOST_PARTICLES}, not {value}")
+    if not (1 <= value <= _MOST_PARTICLES and value == int(value)):
+        raise ValueError(f"{name} must be a whole number from 1 to {_MOST_PARTICLES}, not {value}")
     return int(value)
 
 

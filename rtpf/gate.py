@@ -22,7 +22,7 @@ Gates: TypeAlias = float | Mapping[str, float | None] | None
 
 USUAL = 5.0  # deviations
 LOST_AFTER = 5  # rejections of one sensor in a row
-FEW = 10  # a smaller effective size counts as degraded
+_FEW = 10  # a smaller effective size counts as degraded
 _GOOD = Health.GOOD  # looking a member up is slow
 
 
@@ -79,11 +79,11 @@ def health(belief: Belief, cloud: Cloud | None) -> Health:
     if belief.streaks or belief.suspicions:
         worst = 1 if belief.streaks else 0
         for each in belief.suspicions.values():
-            if each[3] > worst:
-                worst = each[3]
+            if each.verdict > worst:
+                worst = each.verdict
         if worst:
             return Health(worst)
-    if cloud is None or cloud.ess >= FEW:
+    if cloud is None or cloud.ess >= _FEW:
         return _GOOD
     exact = len(cloud.linear) == len(cloud.angles)
     return _GOOD if exact else Health.DEGRADED

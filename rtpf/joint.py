@@ -45,9 +45,7 @@ def kalman_parameters(model: Model, joint: Model) -> list[str]:
     names, carried = iter(joint.names[len(model.names) :]), []
     for owner, prior in model.priors.items():
         sensor = model.sensors.get(owner)
-        gaussian = not isinstance(sensor, Sensor) or len(sensor.noise.gaussian) == len(
-            sensor.channels
-        )
+        gaussian = not isinstance(sensor, Sensor) or sensor.noise.all_gaussian
         for row, name in zip(np.flatnonzero(prior.std), names, strict=False):
             carried += [name] if gaussian and row in prior.gaussian else []
     return carried

@@ -40,5 +40,10 @@ class Redraw(NamedTuple):
         spread[order] = root(np.ascontiguousarray(cov[order][:, order]))
         return cls(centre, scale, spread)
 
+    @classmethod
+    def widening(cls, cov: Floats, linear: Sequence[int]) -> Redraw:
+        """One that only adds noise of this covariance."""
+        return cls.of(np.zeros(len(cov)), np.ones(len(cov)), cov, linear)
+
 
 Legs: TypeAlias = tuple[Step | Jitter | Shift | Redraw, ...]

@@ -49,7 +49,7 @@ class MarginalMover(Mover):
         self._gaussian = [
             sensor
             for sensor in self.maps
-            if isinstance(sensor, Sensor) and len(sensor.noise.gaussian) == len(sensor.channels)
+            if isinstance(sensor, Sensor) and sensor.noise.all_gaussian
         ]
         # Made-up arguments show most misfits now. Where a trace proves nothing, each step looks.
         self._check_linear(self.motion.map, self.motion.trial_points, model.trial.step, self._exact)
@@ -59,10 +59,8 @@ class MarginalMover(Mover):
     def _linear_noises(self, stage: Stage) -> list[int]:
         """The Gaussian noises that the Kalman filter can take; any others are sampled."""
         correlated, held = stage.noise.correlated, list[int]()
-        for group in [
-            correlated,
-            *([row] for row in stage.noise.gaussian if row not in correlated),
-        ]:
+        alone = [[row] for row in stage.noise.gaussian if row not in correlated]
+        for group in [correlated, *alone]:
             if group and {*stage.curved(self._exact + stage.rows(held + group))} <= self._bent:
                 held += group
         return sorted(held)

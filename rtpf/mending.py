@@ -14,7 +14,6 @@ from rtpf.errors import ModelError
 from rtpf.functions import Step
 from rtpf.legs import Legs, Shift
 from rtpf.model import Model
-from rtpf.rules import Rule
 
 _MOST_CALLS = 256
 _HIDDEN = 2**40  # added to the keys of trial moves, whose random numbers no step has
@@ -32,7 +31,7 @@ def mend(engine: Engine, steps: tuple[Step, ...], error: ModelError) -> None:
         return
     cloud, serial = engine.free_cloud(), old.serial + 1
     cloud.begin(serial, old.cloud, (), (), serial)
-    size = min(old.cloud.n if old.cloud else Rule.most, engine.n_max)
+    size = engine.cloud_size
     engine.sampler.draw_into(cloud, size, resample=True)
     timeline, faulty = old.timeline, False
     with np.errstate(all="ignore"):

@@ -42,9 +42,8 @@ class Mover:
         if steer and noises:
             (mean, slopes), root = call.jacobian(points, rows), stage.root(noises)
             picked = steer(mean, product(slopes, root), len(noises))
-            for row, value in zip(
-                rows, applied(root, picked, [points[r] for r in rows]), strict=True
-            ):
+            drawn = applied(root, picked, [points[row] for row in rows])
+            for row, value in zip(rows, drawn, strict=True):
                 points[row] = value
         sketch.states = call(points)
 

@@ -28,11 +28,10 @@ class Noise:
                 raise ModelError(
                     f"{owner}: {name!r} must be a distribution such as Gaussian(0, 1), not {part!r}"
                 )
-        self._gaussian = np.array([isinstance(part, Gaussian) for part in self.parts], dtype=bool)
-        self.gaussian: list[int] = np.flatnonzero(self._gaussian).tolist()
-        self.mean, self.std = (
-            np.array([part.moments for part in self.parts]).reshape(-1, 2).T.copy()
-        )
+        self.gaussian = [row for row, part in enumerate(self.parts) if isinstance(part, Gaussian)]
+        self.all_gaussian = len(self.gaussian) == len(self.parts)
+        moments = np.array([part.moments for part in self.parts]).reshape(-1, 2)
+        self.mean, self.std = moments.T.copy()
         self.correlation = self._correlation_matrix(correlation or {}, owner)
         self.cov = self.correlation * np.outer(self.std, self.std)
         self.correlated = [
@@ -45,7 +44,7 @@ class Noise:
 
     def _correlation_matrix(self, pairs: Correlation, owner: str) -> Floats:
         matrix = np.eye(len(self.names))
-        rows = {name: row for row, name in enumerate(self.names) if self._gaussian[row]}
+        rows = {self.names[row]: row for row in self.gaussian}
         if not isinstance(pairs, Mapping):
             raise ModelError(f"{owner}: give the correlation as a dict, like {{('a', 'b'): 0.5}}")
         for pair, value in pairs.items():

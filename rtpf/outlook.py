@@ -33,7 +33,7 @@ def forecast(engine: Engine, t: float, longest: float | None) -> Estimate:
     size = max(belief.cloud.n if belief.cloud else 0, SIZE)
     cloud, key = engine.sampler.new_cloud(size), -(2**62) - belief.serial
     cloud.begin(key, belief.cloud, belief.legs + moves, (), key)
-    engine.sampler.fill(cloud, size)
+    engine.sampler.draw_into(cloud, size)
     estimate = _estimate(engine, t, engine.names, cloud)
     add_doubt(belief, estimate.cov)
     if parameters.sensitivity:

@@ -129,10 +129,10 @@ class Adapted(Optimal):
 
 def _inexact(model: Model, stage: Stage) -> str | None:
     noises = stage.noise.gaussian
-    if len(noises) < len(stage.noise.names):
+    if not stage.noise.all_gaussian:
         return "the motion's noise is not all Gaussian"
     for name, sensor in model.sensors.items():
-        if not isinstance(sensor, Sensor) or len(sensor.noise.gaussian) < len(sensor.channels):
+        if not isinstance(sensor, Sensor) or not sensor.noise.all_gaussian:
             return f"the noise of the sensor {name!r} is not Gaussian"
 
         def expected(points: Floats, sensor: Sensor = sensor) -> Floats:

@@ -1,4 +1,4 @@
-"""Beliefs that start afresh, or that allow for motion which has gone unseen."""
+"""Beliefs that an operator asks for: afresh, without a sensor, or allowing for unseen motion."""
 
 from __future__ import annotations
 
@@ -56,9 +56,8 @@ def _as_components(names: Names, state: Any, std: Any) -> tuple[Any, Any]:
         if not (q := names.given({name: number(state[name], name) for name in own})):
             detail = f"give all of {list(names.angles)}, or all of {list(names.parts)}, not 0"
             raise Refused("missing_field", detail)
-        state = {k: state[k] for k in state if k not in own} | dict(
-            zip(names.parts, q, strict=True)
-        )
+        state = {k: state[k] for k in state if k not in own}
+        state.update(zip(names.parts, q, strict=True))
     if isinstance(std, Mapping) and (own := {*names.angles} & set(std)):
         widest = max(number(std[name], name) for name in own)
         std = {k: std[k] for k in std if k not in own} | dict.fromkeys(names.parts, widest / 2)
@@ -75,12 +74,20 @@ def begun(engine: Engine, parameters: Parameters, leg: Redraw) -> Parameters:
     return parameters._replace(sensitivity=shadow)
 
 
+def dismiss(belief: Belief, sensor: str) -> Belief:
+    def others(by_sensor: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: each for name, each in by_sensor.items() if name != sensor}
+
+    streaks, heard, suspicions = map(others, (belief.streaks, belief.heard, belief.suspicions))
+    return replace(belief, streaks=streaks, heard=heard, suspicions=suspicions)
+
+
 def suspect(engine: Engine) -> Belief:
-    old, size = engine.belief, len(engine.model.names)
+    old = engine.belief
     legs, search = old.legs, old.search._replace(wary=WARY)
     if (unseen := _driven(engine)).any():
         cov = np.diag((_UNSEEN * unseen) ** 2)
-        legs += (Redraw.of(np.zeros(size), np.ones(size), cov, engine.sampler.linear),)
+        legs += (Redraw.widening(cov, engine.sampler.linear),)
     return replace(old, legs=legs, search=search)
 
 

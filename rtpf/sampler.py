@@ -35,12 +35,8 @@ class Sampler:
         quasi: bool,
         threads: int,
     ) -> None:
-        self.model, self.seed, self.linear, self.proposal = (
-            mover.model,
-            seed,
-            mover.linear,
-            proposal,
-        )
+        self.model, self.linear = mover.model, mover.linear
+        self.seed, self.proposal = seed, proposal
         self.workspace = Workspace(len(self.model.names), threads)
         self.composer, self.most = Composer(mover, fuse), self.workspace.most
         self.ancestry, self.quasi = Ancestry(self.workspace, quasi), quasi
@@ -112,9 +108,6 @@ class Sampler:
         if self.linear:
             composer.unmarginalising(varied)
 
-    def fill(self, cloud: Cloud, n: int) -> None:
-        self.draw_into(cloud, n - cloud.n)
-
     def parents(
         self, cloud: Cloud, spans: Sequence[tuple[int, int]], start: int, stop: int
     ) -> Floats:
@@ -137,17 +130,14 @@ class Sampler:
         last = self.composer.program(earlier.varied, (), cloud.readings[-1:])
         cloud.how, cloud.source, cloud.lead = earlier.how, earlier.source, earlier.lead
         cloud.program = earlier.program  # a snapshot's has none
-        if earlier.program and len(cloud.readings) > len(
-            earlier.readings
-        ):  # else no more are drawn
+        # Once a cloud holds the most readings that it can, no more particles are drawn for it.
+        if earlier.program and len(cloud.readings) > len(earlier.readings):
             cloud.program = earlier.program.followed_by(last)
         cloud.spans = [span for span in earlier.spans if span[0] < size]
         cloud.shared[0] = earlier.shared[1]
         # Evenly spaced ones would share the leading bits of their Sobol points.
-        how, source = (
-            WALK * (size < earlier.n) | _LOAD | SUM | LINEAGE * cloud.lineage,
-            earlier.as_source(earlier.order),
-        )
+        how = WALK * (size < earlier.n) | _LOAD | SUM | LINEAGE * cloud.lineage
+        source = earlier.as_source(earlier.order)
         self.workspace.run(last, how, source, cloud, 0, size, (0, size), self.seed)
         if cloud.lineage:
             cloud.parents[:size] = earlier.parents[cloud.parents[:size]]
@@ -158,12 +148,10 @@ class Sampler:
         """Move a cloud on, along those of `legs` that it has not yet taken."""
         done, cloud.legs = len(cloud.legs), legs
         if done < len(legs):
-            program, cloud.shared[0] = (
-                self.composer.program(cloud.varied, legs[done:]),
-                cloud.shared[1],
-            )
+            program = self.composer.program(cloud.varied, legs[done:])
+            cloud.shared[0] = cloud.shared[1]
             self.workspace.run(
-                program, SUM, NOWHERE, cloud, 0, cloud.n, (0, cloud.n), self.seed, 0, done
+                program, SUM, NOWHERE, cloud, 0, cloud.n, (0, cloud.n), self.seed, legs=done
             )
         if cloud.ess != cloud.ess:
             self._blame(cloud, 0)
@@ -181,23 +169,11 @@ class Sampler:
         """A small cloud's particles, with marginalised states drawn rather than at their means."""
         if not self.linear:
             return cloud.particles[:, : cloud.n]
-        spare, program = (
-            self._begin_spare(cloud, cloud.key),
-            self.composer.unmarginalising(cloud.varied),
-        )
-        self.workspace.run(
-            program,
-            _LOAD,
-            cloud.as_source(cloud.order),
-            spare,
-            0,
-            cloud.n,
-            (0, cloud.n),
-            self.seed,
-            0,
-            -1,
-        )
-        return spare.particles[:, : cloud.n].copy()
+        spare, source = self._begin_spare(cloud, cloud.key), cloud.as_source(cloud.order)
+        program, n = self.composer.unmarginalising(cloud.varied), cloud.n
+        # The random streams before the first leg's are no other routine's.
+        self.workspace.run(program, _LOAD, source, spare, 0, n, (0, n), self.seed, legs=-1)
+        return spare.particles[:, :n].copy()
 
     def _begin_spare(self, origin: Cloud | None, key: int) -> Cloud:
         spare = self._spare

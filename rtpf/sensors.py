@@ -52,7 +52,7 @@ class BaseSensor(ABC):
     scale: UserFunction | None = None
     adapts = False
     patience = 0.0
-    align: Callable[..., Any] | None = None
+    align: UserFunction | None = None
 
     def __init__(
         self,
@@ -158,7 +158,7 @@ class Sensor(BaseSensor):
         self.applies, self.patience = applies, patience
         self.scale = UserFunction(scale, "the scale", ()) if scale else None
         self.adapts = bool(scale)
-        self.align = align and UserFunction(align, "the alignment", ()).function
+        self.align = UserFunction(align, "the alignment", ()) if align else None
         self.noise = Noise(noise, correlation, "a sensor's noise")
         super().__init__(self.noise.names, context, parameters)
         self.function = UserFunction(function, "the sensor", self.channels)

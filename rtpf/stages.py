@@ -23,10 +23,8 @@ class Stage:
         self.states = len(model.names)
         draws = np.empty((len(noise.names), model.trial.states.shape[1]))
         noise.draw(draws, 0, 1, 0, 0)
-        self.trial_points, self.trial_step = (
-            np.vstack((model.trial.states, draws)),
-            model.trial.step,
-        )
+        self.trial_points = np.vstack((model.trial.states, draws))
+        self.trial_step = model.trial.step
 
     @classmethod
     def of_prior(cls, model: Model) -> Stage:

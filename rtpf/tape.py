@@ -18,7 +18,7 @@ from rtpf.rewriting import ON_OBJECTS, REWRITTEN
 from rtpf.vector.functions import gives_mask, lowered, name_of
 from rtpf.vector.symbols import Symbol, Untraceable, elementwise
 
-MOST_SYMBOLS = 50_000
+_MOST_SYMBOLS = 50_000
 _PLAIN = frozenset({float, int, np.float64})
 
 
@@ -60,8 +60,8 @@ class Tape:
 
     def admit(self, node: Node) -> None:
         self.size += 1
-        if self.size > MOST_SYMBOLS:
-            raise Untraceable(f"over {MOST_SYMBOLS} operations")
+        if self.size > _MOST_SYMBOLS:
+            raise Untraceable(f"over {_MOST_SYMBOLS} operations")
 
     # A node stands for a value, not for an array's memory. These three are where that matters.
     # The spare constants make a new trace of the run, which `aliasing` then looks into.

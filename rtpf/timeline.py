@@ -11,7 +11,7 @@ from rtpf.functions import Step
 from rtpf.model import Model
 from rtpf.motion import Input
 
-MOST_PERIODS = 10_000  # between two messages of a discrete-time model
+_MOST_PERIODS = 10_000  # between two messages of a discrete-time model
 
 
 @dataclass(slots=True)
@@ -47,8 +47,8 @@ class Timeline:
         if period is None:
             return reached, (Step(t, t - now, inputs, motion.parameters, None),)
         done, due = (now - start) / period + 0.5, (t - start) / period + 0.5
-        if due - done > MOST_PERIODS:
-            raise Refused("gap", f"t = {t} is over {MOST_PERIODS} periods after {now}")
+        if due - done > _MOST_PERIODS:
+            raise Refused("gap", f"t = {t} is over {_MOST_PERIODS} periods after {now}")
         steps, index = [], done // 1 + 1
         while index <= due:
             steps.append(Step(start + index * period, period, inputs, motion.parameters, None))

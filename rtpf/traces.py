@@ -20,7 +20,7 @@ from rtpf.vector.algebra import Matrix, Vector
 from rtpf.vector.symbols import Untraceable
 from rtpf.vector.values import INTEGER, Value, cast, in_python, take, where
 
-MOST_TRACES = 64  # ways that one function may take through its plain Python
+_MOST_TRACES = 64  # ways that one function may take through its plain Python
 
 
 class Trace:
@@ -139,8 +139,8 @@ class Recorder:
             outputs.append(output if type(output) is Node else self._tape.node(output))
         key = (tuple(outputs) if self._count > 1 else outputs[0]), len(result), len(self.constants)
         if key not in self._known:
-            if len(self._known) >= MOST_TRACES:
-                raise Untraceable(f"over {MOST_TRACES} different sequences of operations")
+            if len(self._known) >= _MOST_TRACES:
+                raise Untraceable(f"over {_MOST_TRACES} different sequences of operations")
             check_aliasing(self.map, len(self._points), step, self.constants[:used])
             trace = Trace(self.map, outputs, len(self.constants))
             with np.errstate(all="ignore"):
@@ -209,12 +209,10 @@ class Call:
 
         def call(context: Any, inputs: list[Floats], outputs: list[Floats]) -> None:
             values, slopes = map.jacobian(np.array(inputs), context[self._told], rows)
-            for out, each in zip(
-                outputs, [*values, *slopes.reshape(-1, slopes.shape[2])], strict=True
-            ):
+            results = [*values, *slopes.reshape(-1, slopes.shape[2])]
+            for out, each in zip(outputs, results, strict=True):
                 out[...] = each
 
         results = in_python(call, arguments, count * (1 + len(rows)), self.trace.cause)
-        return results[:count], [
-            results[count + i * len(rows) :][: len(rows)] for i in range(count)
-        ]
+        values, flat = results[:count], results[count:]
+        return values, [flat[i * len(rows) :][: len(rows)] for i in range(count)]

@@ -177,8 +177,8 @@ class _Affine(TransitionDensity):
 
     def mixture(self, ancestors: Floats, step: Step) -> Terms:
         """The usual case, of additive Gaussian noise, is compiled."""
-        gaussian, count = len(self._noise.gaussian) == len(self._rows), ancestors.shape[1]
-        if self._additive and gaussian and count <= _MOST_COMPILED:
+        count = ancestors.shape[1]
+        if self._additive and self._noise.all_gaussian and count <= _MOST_COMPILED:
             centres, slopes = self._linearised(ancestors, step)
             lower = root(slopes[0].dot(slopes[0].T))
             if _alike(slopes) and lower.diagonal().all():

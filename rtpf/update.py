@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from rtpf.alignment import Alignment
+from rtpf.arrays import Floats
 from rtpf.belief import Belief
-from rtpf.cloud import Cloud
 from rtpf.drawing import OVER, Drawing
 from rtpf.dropouts import allowance
 from rtpf.engine import Engine
@@ -19,7 +19,6 @@ from rtpf.fields import Fields
 from rtpf.functions import Step, explain
 from rtpf.gate import add_doubt, health, streaks_after
 from rtpf.innovation import Innovation, Surprise, compare, innovation_of, judged, surprise_of
-from rtpf.legs import Legs
 from rtpf.mending import mend
 from rtpf.oriented import fold, oriented
 from rtpf.recovery import Recovery
@@ -173,67 +172,74 @@ class Update(Drawing):
         odd = recovery and (recovery.restart or recovery.suspicion.barred)
         return bool(odd) or health(belief, None) == Health.LOST
 
+    def _judge(self, reading: Reading, belief: Belief) -> tuple[str | None, float]:
+        """Note the verdict in the new belief. Returns it, and the log-likelihood."""
+        name, recovery = self._sensor, self._recovery
+        rejected, log_likelihood, fit = self._verdict()
+        if recovery:
+            belief.suspicions = {**belief.suspicions, name: recovery.suspicion}
+            belief.search, reading = recovery.search, recovery.reading or reading
+            if recovery.leg and not rejected:
+                belief.parameters = recovery.parameters
+            if recovery.restart and not rejected:
+                belief.wear, belief.resets = Wear(), belief.resets + 1
+                belief.streaks, belief.suspicions = {}, recovery.forgiven(belief.suspicions)
+        belief.suspicions = self._engine.watch.scored(belief.suspicions, name, reading, fit)
+        if rejected or belief.streaks:
+            belief.streaks = streaks_after(belief.streaks, name, not rejected)
+        return rejected, log_likelihood
+
+    def _fuse(self, reading: Reading, belief: Belief) -> Floats:
+        """Give the new belief the drawn cloud. Returns that cloud's summary."""
+        engine, cloud, recovery = self._engine, self.cloud, self._recovery
+        if self.checked < cloud.n:
+            self._consult()
+        if engine.model.orientations:
+            fold(cloud, engine.names, engine.model.orientations)
+        belief.cloud, belief.legs, summary = cloud, (), cloud.summary()
+        if belief.parameters.sensitivity:
+            fused = (recovery and recovery.reading) or reading
+            belief.parameters = belief.parameters.fused(fused, cloud, summary)
+        return summary
+
     def _conclude(self) -> tuple[Belief, Estimate]:
-        engine, cloud, reading = self._engine, self.cloud, self._reading
+        engine, reading = self._engine, self._reading
         if engine.ticket != self._ticket:
             raise RuntimeError(OVER)
-        old, recovery, name = engine.belief, self._recovery, self._sensor
-        parameters, streaks, suspicions = self._parameters, old.streaks, old.suspicions
-        wear, resets, search = self._wear, old.resets, old.search
-        rejected, log_likelihood = self._unused if self._sensor else None, 0.0
-        if reading:
-            rejected, log_likelihood, fit = self._verdict()
-            if recovery:
-                suspicions, search = {**suspicions, name: recovery.suspicion}, recovery.search
-                reading = recovery.reading or reading
-                if recovery.leg and not rejected:
-                    parameters = recovery.parameters
-                if recovery.restart and not rejected:
-                    wear, resets = Wear(), resets + 1
-                    streaks, suspicions = {}, recovery.forgiven(suspicions)
-            suspicions = engine.watch.scored(suspicions, name, reading, fit)
-            if rejected or streaks:
-                streaks = streaks_after(streaks, name, not rejected)
-
-        orientations = engine.model.orientations
-        stop: Stop
-        latest: Cloud | None
-        legs: Legs
-        if reading and not rejected:
-            if self.checked < cloud.n:
-                self._consult()
-            if orientations:
-                fold(cloud, engine.names, orientations)
-            summary, stop = cloud.summary(), self.stop or "deadline"
-            quality = cloud.n / self._needed if self._needed > 1 else cloud.n
-            if parameters.sensitivity:
-                parameters = parameters.fused(reading, cloud, summary)
-            latest, legs = cloud, ()
-        else:
-            latest, legs = self._origin, self._legs
-            cloud = engine.present(latest, legs)
-            if orientations and cloud is not latest:
-                fold(cloud, engine.names, orientations)
-            summary, stop, quality = cloud.summary(), "predict", 0.0
-        belief = Belief(
+        old, orientations = engine.belief, engine.model.orientations
+        belief = Belief(  # the prediction, until a reading has been judged
             self._timeline,
-            latest,
-            legs,
-            parameters,
-            streaks,
-            wear,
+            self._origin,
+            self._legs,
+            self._parameters,
+            old.streaks,
+            self._wear,
             self._serial,
-            resets,
+            old.resets,
             self._heard,
-            suspicions,
-            search,
+            old.suspicions,
+            old.search,
             self._rhythms,
         )
+        rejected, log_likelihood = self._unused if self._sensor else None, 0.0
+        if reading:
+            rejected, log_likelihood = self._judge(reading, belief)
+        stop: Stop
+        if reading and not rejected:
+            cloud, summary, stop = self.cloud, self._fuse(reading, belief), self.stop or "deadline"
+            quality = cloud.n / self._needed if self._needed > 1 else cloud.n
+        else:
+            cloud = engine.present(self._origin, self._legs)
+            if orientations and cloud is not self._origin:
+                fold(cloud, engine.names, orientations)
+            summary, stop, quality = cloud.summary(), "predict", 0.0
+
+        parameters = belief.parameters
         if parameters.sensitivity:
             summary[2:] += parameters.sensitivity.state_cov()
         elif engine.names is not engine.model.names:
             summary = summary[: 2 + len(engine.names), : len(engine.names)]
-        if status := health(belief, latest):
+        if status := health(belief, belief.cloud):
             add_doubt(belief, summary[2:])
 
         elapsed = engine.clock() - self._arrived
@@ -256,7 +262,11 @@ class Update(Drawing):
         return belief, oriented(estimate, orientations, cloud.linear) if orientations else estimate
 
     def surprise(self) -> Surprise | None:
-        """Available once the update has finished, until the next begins."""
+        """A quick, rough `innovation`: residuals and their deviations by channel, and the ratio.
+
+        The deviations allow for uncertain parameters. It is None unless the update has just
+        finished, with a reading of a `Sensor`.
+        """
         engine, reading = self._engine, self._reading
         if not reading or engine.ticket != self._ticket + 1:
             return None

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from rtpf.arrays import Floats, Table
+from rtpf.arrays import Floats, Table, read_only
 from rtpf.kernels import blocks, sums
 from rtpf.kernels.blocks import APART, FRESH, INHERIT, PICK, SUM
 from rtpf.kernels.sums import BLOCK
@@ -50,7 +50,7 @@ def _tool_addresses() -> tuple[int, int]:
     return compiled([depth, normal]).body, compiled([shares]).body
 
 
-def new_tools(derived: int = 0) -> Floats:
+def _new_tools(derived: int = 0) -> Floats:
     """Rows: two kernels' addresses, slots, a block's temporary numbers, then room for `derived`."""
     tools = aligned_rows(4 + derived // BLOCK, BLOCK)
     tools[0, :2] = _tool_addresses()
@@ -81,7 +81,7 @@ class Workspace:
     def _grow(self, numbers: int, derived: int, rows: int) -> None:
         self._length, self._room, self._rows = numbers, derived, rows
         self._numbers, threads = np.zeros(numbers), range(self.threads)
-        self._tools = [new_tools(derived + 2 * self._states**2) for _ in threads]
+        self._tools = [_new_tools(derived + 2 * self._states**2) for _ in threads]
         self._scratches = [aligned_rows(rows, BLOCK) for _ in threads]
         self.tools, self.scratch = self._tools[0], aligned_rows(0, 0)
         self._views: dict[Any, tuple[list[Floats], ...]] = {}
@@ -209,10 +209,3 @@ class Workspace:
 
         self.share(apart, start, stop, BLOCK)
         return sums.merge_blocks(cloud.sums, totals, cloud.features, stop)
-
-
-def read_only(array: Floats) -> Floats:
-    """So that `x.height += 1` cannot spoil a cloud."""
-    view = array.view()
-    view.flags.writeable = False
-    return view

@@ -283,7 +283,7 @@ for topic, fields in messages:
         pf.input(name, fields, t=fields["t"])
     elif kind == "meas":
         (update := pf.begin(name, fields, t=fields["t"])).complete()
-        pf.surprise(update), pf.innovation(), pf.prepare()
+        update.surprise(), pf.innovation(), pf.prepare()
 assert loaded() == before, loaded() - before
 """
 

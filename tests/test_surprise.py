@@ -15,7 +15,7 @@ SYSTEM = Linear([[1, 0.5], [0, 0.9]], np.diag([0.3, 0.2]), [[1, 0], [1, 2]], np.
 
 def surprised(pf, sensor, t, **fields):
     update = pf.begin(sensor, fields, t=t)
-    return update.complete(), pf.surprise(update)
+    return update.complete(), update.surprise()
 
 
 def opaque(function, calls):
@@ -89,7 +89,7 @@ def test_a_function_that_runs_in_numpy_is_not_called_again(in_numpy):
         update = pf.begin("sensor", values, t=t)
         update.complete()
         before = calls.copy()
-        assert pf.surprise(update)
+        assert update.surprise()
         assert calls == before
 
 
@@ -117,4 +117,4 @@ def test_there_is_no_surprise_without_a_prediction_or_once_the_filter_has_moved_
     assert surprised(pf, "l", 0, y=0.0)[1] is surprised(pf, "s", 1)[1] is None
     (update := pf.begin("s", y=0.0, t=2)).complete()
     pf.predict(3)
-    assert pf.surprise(update) is None
+    assert update.surprise() is None

@@ -6,7 +6,9 @@ import copy
 import math
 from typing import TYPE_CHECKING
 
+from rtpf.pacing import GRANULE
 from rtpf.rules.base import Rule
+from rtpf.rules.checks import probability
 
 if TYPE_CHECKING:
     from rtpf.drawing import Drawing
@@ -41,9 +43,7 @@ class Gradual(Rule):
     """
 
     def __init__(self, share: float = 0.95) -> None:
-        if not 0 < share < 1:
-            raise ValueError(f"share must be between 0 and 1, not {share}")
-        self.share = share
+        self.share = probability("share", share)
 
     def bind(self, model: Model, n_max: int) -> Rule:
         bound = copy.copy(self)
@@ -53,4 +53,4 @@ class Gradual(Rule):
     def needed(self, update: Drawing) -> float:
         origin = update.cloud.origin
         # Less one granule, or rounding chunks up would hold a small n where it is.
-        return self.share * origin.n - 64 if origin else self.most
+        return self.share * origin.n - GRANULE if origin else self.most

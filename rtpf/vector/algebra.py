@@ -87,5 +87,5 @@ def whiten(lower: Matrix, vector: Vector, level: Any = 0.0) -> tuple[Vector, Any
 
 
 def wrap(angle: Any) -> Any:
-    """The same direction in [-pi, pi]."""
+    """The same direction in [-pi, pi]. Numba's loops need their own, in `kernels.compiler`."""
     return dot([np.rint(angle * (1 / _TURN))], [-_TURN], angle)

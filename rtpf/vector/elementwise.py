@@ -25,10 +25,8 @@ class Elementwise:
         result = function(*map(row, range(arrays)), *map(constant, range(constants)))
         kernel = compiled([Loop(2 * REGISTER, [(row(0), cast(result))])])
         self._prepare, self._body = _Prepare(kernel.prepare), _Body(kernel.body)
-        self._constants, self._derived = (
-            ctypes.c_double * constants,
-            ctypes.c_double * kernel.derived,
-        )
+        self._constants = ctypes.c_double * constants
+        self._derived = ctypes.c_double * kernel.derived
 
     def __call__(self, arrays: Sequence[Any], constants: Sequence[float] = ()) -> Floats:
         every = np.broadcast(*arrays)

@@ -42,7 +42,7 @@ def compiled(loops: Sequence[Loop]) -> Kernel:
     names, engine = [f"{name}_{key}" for name in ("prepare", "body")], _engine()
     with _loading:
         if not engine.get_function_address(names[0]):
-            path = cache_folder() / f"{key}.kernel"
+            path = _cache_folder() / f"{key}.kernel"
             if (code := _read(path)) is None:
                 code = _translate(re.sub(r"@(prepare|body)\(", rf"@\1_{key}(", assembly))
                 _write(path, code)
@@ -52,7 +52,7 @@ def compiled(loops: Sequence[Loop]) -> Kernel:
     return Kernel(prepare, body, derived)
 
 
-def cache_folder() -> Path:
+def _cache_folder() -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(os.environ.get("RTPF_CACHE_DIR") or Path(home) / "rtpf")
 

@@ -36,8 +36,8 @@ class Answers:
         self.checksum: int | None = None
         self.publishing = self._began = 0.0
 
-    def verdict(self, track: Track, entry: Entry, pf: ParticleFilter, step: Step) -> Fields:
-        """What became of an entry that `pf` has just taken. It goes on the sensor's record."""
+    def verdict(self, track: Track, entry: Entry, step: Step) -> Fields:
+        """What became of an entry that a filter has just taken. It goes on the sensor's record."""
         self._began = self._clock()
         (estimate, update), (_, kind, name, _) = step, topics.parse(entry.topic)
         verdict: Fields = {"source": entry.topic, "source_seq": _seq(entry.fields)}
@@ -46,7 +46,7 @@ class Answers:
         rejected, before = "disabled" if entry.off else estimate.rejected, track.sensors.get(name)
         rejections = (before["rejections"] if before else 0) + (rejected in ("gated", "impossible"))
         record = {"t": entry.t, "fused": not rejected, "rejections": rejections}
-        if update and (surprise := pf.surprise(update)):
+        if update and (surprise := update.surprise()):
             record["innovation"], record["std"], record["ratio"] = surprise
         if update and (left_out := update.left_out):
             record["left_out"] = left_out

@@ -84,7 +84,7 @@ class Mender:
         except StopIteration as end:
             self._estimate = end.value.estimate
             if entry in self._verdicts:
-                self._verdicts[entry] = self._answers.verdict(track, entry, pf, end.value)
+                self._verdicts[entry] = self._answers.verdict(track, entry, end.value)
                 if end.value.update:
                     self._answers.innovation(track, entry, pf)
         except (Refused, ModelError) as error:

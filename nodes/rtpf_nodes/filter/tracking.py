@@ -53,7 +53,7 @@ class Tracking:
                 answers.refuse(error, entry.topic, entry.fields)
             return
         try:
-            verdict = answers.verdict(track, entry, pf, step)
+            verdict = answers.verdict(track, entry, step)
             answers.estimate(track, entry, step.estimate, verdict, pace.strained)
             if step.update:
                 answers.innovation(track, entry, pf)
