@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test lint bench soak
+.PHONY: demo test lint bench figures soak
 
 demo: $(READY)
 	$(BIN)/rtpf demo $(ARGS)
@@ -16,17 +16,26 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The first set needs an idle machine. The second is seeded, and may share one.
+TIMED := throughput equal_error quasi rules proposals features scaling deadlines latency strain \
+	start_up plaza recursion sources recorder
+SEEDED := promises false_alarms terrain attitude monitor
+GRID = $(RTPF_DATA)/jacksboro/jacksboro_fault_dem.npz
+CALIBRATE = $(BIN)/rtpf calibrate $(RTPF_DATA)
+
 bench: $(READY)
-	$(BIN)/python benchmarks/throughput.py
-	$(BIN)/python benchmarks/equal_error.py
-	$(BIN)/python benchmarks/overheads.py
-	$(BIN)/python benchmarks/quasi.py
-	$(BIN)/python benchmarks/deadlines.py
-	$(BIN)/python benchmarks/latency.py
-	$(BIN)/python benchmarks/features.py
-	$(BIN)/python benchmarks/stream.py
-	$(BIN)/python benchmarks/strain.py
-	$(BIN)/python benchmarks/recursion.py
+	set -ex; for name in $(TIMED); do $(BIN)/python benchmarks/$$name.py; done
+
+figures: $(READY)
+	set -ex; for name in $(SEEDED); do $(BIN)/python benchmarks/$$name.py; done
+	$(BIN)/python benchmarks/x8.py --phases 1
+	$(BIN)/python benchmarks/x8.py --quick
+	$(BIN)/rtpf examples
+	$(BIN)/rtpf campaign beacons --runs 200 --seed 1
+	$(BIN)/rtpf campaign terrain --runs 400 --seed 1 --set options.grid=$(GRID)
+	$(CALIBRATE)/magnetometer/mag_out.txt --sensor magnetometer
+	$(CALIBRATE)/accelerometer/annotated_session.csv --sensor accelerometer
+	$(CALIBRATE)/accelerometer/annotated_session.csv --sensor gyroscope --set rate=204.8
 
 soak: $(READY)
 	$(BIN)/python benchmarks/soak.py $(ARGS)

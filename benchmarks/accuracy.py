@@ -1,6 +1,5 @@
 """The exact posterior of a record, and a filter's distance from its mean."""
 
-from statistics import geometric_mean
 from typing import NamedTuple
 
 import numpy as np
@@ -32,11 +31,6 @@ def posterior(record: Record, n: int) -> Posterior:
     )
     both = Posterior(*np.mean([first, second], axis=0), 0.0)
     return both._replace(error=both.distance(first[0]))
-
-
-def typical(distances: list[float]) -> float:
-    """The geometric mean, which one lost run does not decide."""
-    return geometric_mean(distances)
 
 
 def _large(record: Record, n: int, turn: int) -> tuple[Floats, Floats]:

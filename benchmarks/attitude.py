@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from link import RTPF
 from rtpf_launch.assembly import build_filter, build_model
 from rtpf_launch.rig import load_rig
 
@@ -16,7 +17,7 @@ from rtpf_launch.rig import load_rig
 def flight(seed: int, duration: float, folder: Path) -> list[dict]:
     log = folder / f"{seed}.jsonl"
     command = ["simulate", "attitude", f"--seed={seed}", f"--duration={duration}", "-o", str(log)]
-    subprocess.run([sys.executable, "-m", "rtpf_launch", *command], check=True, capture_output=True)
+    subprocess.run([*RTPF, *command], check=True, capture_output=True)
     return [json.loads(line) for line in log.read_text().splitlines()]
 
 

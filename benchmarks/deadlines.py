@@ -1,4 +1,4 @@
-"""How well deadlines are kept when the rule cannot be met, beside bare loops that watch the clock.
+"""How well deadlines are kept when the rule cannot be met, beside a loop that only waits.
 
 All ways take turns of about 20 ms, so that the machine's load falls on them alike.
 """
@@ -24,11 +24,9 @@ Way = Callable[[str, dict[str, Any]], tuple[float, int]]  # seconds taken, and p
 
 KEY = f"""\
 spin 85%:  spins until {USED:.0%} of the deadline, the share that is to be used
-spin full: spins until the deadline less the loop's own overhead (99th percentile)
 Python:    timed around `update`, which also sorts and resamples the last step's particles
 prepared:  the same, with `prepare` called between steps
 node:      the estimate's `elapsed`, from arrival until it is packed for the socket
-The last two columns are percentage points of misses over each spin loop; the target is 0.1.
 """
 
 
@@ -62,13 +60,11 @@ def from_node(link: Link, topic: str, fields: dict[str, Any]) -> tuple[float, in
 
 def measure(name: str, deadline: float, steps: int) -> None:
     model, turn = MODELS[name], max(round(TURN / deadline), 1)
-    overhead = np.percentile([spin(20e-6)[0] - 20e-6 for _ in range(2000)], 99)
     settings = ["filter.rule={effective_size=1e12, kld=true}", f"filter.n_max={N_MAX}"]
     options = [f"--deadline={deadline}", "--seed=1", *(f"--set={each}" for each in settings)]
     with filter_node(name, *options) as link:
         ways: dict[str, Way] = {
             "spin 85%": partial(spin, USED * deadline),
-            "spin full": partial(spin, deadline - float(overhead)),
             "Python": from_python(model, deadline, prepare=False),
             "prepared": from_python(model, deadline, prepare=True),
             "node": partial(from_node, link),
@@ -81,13 +77,10 @@ def measure(name: str, deadline: float, steps: int) -> None:
             for way, step in ways.items():
                 results[way] += [step(*message) for message in messages[start : start + turn]]
             time.sleep(deadline)  # the node prepares its next step
-    missed = {way: 100 * np.mean(np.array(rows)[:, 0] > deadline) for way, rows in results.items()}
     for way, rows in results.items():
-        seconds, n = np.median(rows, axis=0)
-        line = f"{name:7}{deadline * 1e3:5g} ms {steps:6}  {way:10}{missed[way]:6.2f}%"
-        line += f"{seconds / deadline:8.1%}"
-        over = (f"{missed[way] - missed[bare]:+10.2f}" for bare in ("spin 85%", "spin full"))
-        print(f"{line}{n:9.0f}{''.join(over)}" if n else line, flush=True)
+        missed, (seconds, n) = np.mean(np.array(rows)[:, 0] > deadline), np.median(rows, axis=0)
+        line = f"{name:7}{deadline * 1e3:5g} ms {steps:6}  {way:10}{missed:7.2%}"
+        print(f"{line}{seconds / deadline:8.1%}{n:9.0f}", flush=True)
 
 
 def main() -> None:
@@ -98,7 +91,7 @@ def main() -> None:
     quick = parser.parse_args().quick
     threadpool_limits(1)
     print(KEY)
-    print("model  deadline  steps  way        missed    used        N  over 85% over full")
+    print("model  deadline  steps  way        missed    used        N")
     for name in ["radar"] if quick else MODELS:
         for deadline, steps in STEPS.items():
             measure(name, deadline, steps // 10 if quick else steps)

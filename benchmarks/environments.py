@@ -1,5 +1,6 @@
-"""Peers live in virtual environments of their own, installed from PyPI on first use."""
+"""What is not in the repository: the peers, installed from PyPI on first use, and recordings."""
 
+import os
 import subprocess
 import venv
 from pathlib import Path
@@ -10,6 +11,14 @@ REQUIREMENTS = {
     "filterpy": ["filterpy==1.4.5"],
     "matplotlib": ["matplotlib"],
 }
+
+
+def recorded(name: str) -> Path:
+    """A public recording, of those that docs/performance.md lists."""
+    path = Path(os.environ.get("RTPF_DATA", "")) / name
+    if not path.exists():
+        raise SystemExit(f"{path} is missing: set RTPF_DATA to the folder of the recordings")
+    return path
 
 
 def python_for(peer: str) -> Path:

@@ -8,11 +8,12 @@ import json
 import subprocess
 from functools import partial
 from pathlib import Path
+from statistics import geometric_mean
 from typing import NamedTuple
 
 import numpy as np
 
-from accuracy import LINEAR, posterior, typical
+from accuracy import LINEAR, posterior
 from contest import PEERS, Run, Side, least, options, own, peer, pin, race
 from environments import python_for
 from models import records
@@ -29,7 +30,7 @@ class Plan(NamedTuple):
 
 
 PLANS = {
-    "terrain": Plan(100, 8, 2, 1024),
+    "terrain": Plan(100, 6, 2, 1024),
     "example1": Plan(11, 20, 3, 16),
     "radar": Plan(40, 5, 3, 1024),
 }
@@ -54,7 +55,8 @@ class Trial:
             runs = [side(record, n, index * self._seeds + k) for k in range(self._seeds)]
             seconds.append(least(runs))
             distances += [exact.distance(run.means) for run in runs]
-        return Point(n, np.median(seconds), typical(distances))
+        # One lost run does not decide a geometric mean.
+        return Point(n, np.median(seconds), geometric_mean(distances))
 
     def sweep(self, side: Side, n: int, goal: Point) -> list[Point]:
         """Up in fours to the goal's error, or to half its time; then the last gap is halved."""

@@ -1,8 +1,7 @@
 """What each feature costs, against a plain step of as many particles.
 
 Times are microseconds of thread CPU time a message, in the quickest of several passes over one
-simulated record. A plain step is a reading fused by `Fixed(n)` with the default settings. Rules
-are tuned to need about n particles where they can be, and are set against `Fixed` at their mean n.
+simulated record. A plain step is a `radar` reading fused by `Fixed(n)` with the default settings.
 """
 
 import argparse
@@ -14,13 +13,10 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
-import rtpf
-from rtpf import Calibrator, Fixed, Gaussian, Input, Model, ParticleFilter, Refused, Rule
+from rtpf import Calibrator, Fixed, Gaussian, Input, Model, ParticleFilter, Refused, Sensor
 from rtpf.models import radar
-from rtpf.rules import default_rule
 from rtpf_sims.simulation import Simulation
 
 STEPS, BEFORE = 40, 10  # readings that are timed, and those before them
@@ -38,16 +34,12 @@ def pushed(x: Any, noise: Any, step: Any) -> dict[str, Any]:
     return moved | {"vx": moved["vx"] + step.dt * step.u.push}
 
 
-def near(x: Any, step: Any) -> dict[str, Any]:
-    return {"x": x.x, "y": x.y}
-
-
 PLAIN, NOISE = radar.model, radar.model.sensors["radar"].noise
 UNCERTAIN = Model(
     PLAIN.state,
     PLAIN.motion,
     {
-        "radar": rtpf.Sensor(
+        "radar": Sensor(
             scaled_radar,
             dict(zip(NOISE.names, NOISE.parts, strict=True)),
             angles=["bearing"],
@@ -55,15 +47,9 @@ UNCERTAIN = Model(
         )
     },
 )
-LINEAR = Model(
-    PLAIN.state, PLAIN.motion, {"radar": rtpf.Sensor(near, dict.fromkeys("xy", Gaussian(0, 5)))}
-)
 DRIVING = copy.copy(PLAIN.motion)
 DRIVING.function = pushed
-DRIVEN: dict[Model, Model] = {
-    each: Model(each.state, DRIVING, each.sensors, inputs={"imu": Input("push")})
-    for each in (PLAIN, UNCERTAIN)
-}
+DRIVEN = Model(PLAIN.state, DRIVING, PLAIN.sensors, inputs={"imu": Input("push")})
 
 
 class Case(NamedTuple):
@@ -73,7 +59,6 @@ class Case(NamedTuple):
     act: Callable[..., Any]
     model: Model = PLAIN
     options: Mapping[str, Any] = {}
-    rule: Rule | None = None
     messages: int = 1
 
 
@@ -88,10 +73,6 @@ def then(more: Callable[[ParticleFilter, float], Any]) -> Callable[..., Any]:
         return estimate
 
     return act
-
-
-def wild(pf: ParticleFilter, t: float) -> None:
-    pf.update("radar", t=t + 0.5, range=1e5, bearing=0.0)
 
 
 def inputs(pf: ParticleFilter, t: float) -> None:
@@ -112,53 +93,29 @@ def against_truth(pf: ParticleFilter, calibrator: Any, reading: Fields, truth: F
     return fuse(pf, calibrator, reading, truth)
 
 
-def cases(n: int) -> Iterator[Case]:
-    times, fine = n / 1000, {"epsilon": 0.15 * 1000 / n}
-    rules = {
-        "default": default_rule(PLAIN),
-        "EffectiveSize": rtpf.EffectiveSize(n / 3),
-        "Gradual": rtpf.Gradual(),
-        "KLD": rtpf.KLD(**fine),
-        "CorrectedKLD": rtpf.CorrectedKLD(epsilon=4 * fine["epsilon"]),
-        "CorrectedKLD, cheap": rtpf.CorrectedKLD(cheap=True, **fine),
-        "AsymptoticNormal": rtpf.AsymptoticNormal(0.6 / times**0.5, rtol=0),
-        "DensityQuality": rtpf.DensityQuality(0.25 / times**0.5),
-        "Entropy": rtpf.Entropy(0.025 * times),
-        "Entropy, gaussian": rtpf.Entropy(0.025 * times, gaussian=True),
-        "LikelihoodSum": rtpf.LikelihoodSum(n / 10),
-        "Localisation": rtpf.Localisation(n / 3),
-    }
-    for title, rule in rules.items():
-        yield Case(f"rule: {title}", fuse, PLAIN, {"n_max": 4 * n}, rule)
-    for name in ("auxiliary", "linearised"):
-        yield Case(f"proposal: {name}", fuse, PLAIN, {"proposal": name})
-    for name in ("optimal", "adapted"):
-        yield Case(f"proposal: {name}", fuse, LINEAR, {"proposal": name})
+def cases() -> Iterator[Case]:
     yield Case("marginalised", fuse, PLAIN, {"marginalise": ["vx", "vy"]})
     yield Case("+ smoothed, lag 10", then(lambda pf, t: pf.smoothed()), PLAIN, {"lag": 10})
     yield Case("+ forecast, 5 steps", then(lambda pf, t: pf.forecast(t + 5)))
     yield Case("+ innovation", then(lambda pf, t: pf.innovation()))
-    yield Case("+ a gated reading", then(wild))
-    yield Case("+ snapshot", then(lambda pf, t: pf.snapshot()))
-    yield Case(f"{INPUTS} inputs a reading", then(inputs), DRIVEN[PLAIN], messages=INPUTS + 1)
+    yield Case(f"{INPUTS} inputs a reading", then(inputs), DRIVEN, messages=INPUTS + 1)
     yield Case("uncertain parameters", fuse, UNCERTAIN)
     yield Case("+ calibrator, filter", against_filter, UNCERTAIN)
     yield Case("+ calibrator, reference", against_truth, UNCERTAIN)
-    yield Case(f"with {INPUTS} inputs", then(inputs), DRIVEN[UNCERTAIN], messages=INPUTS + 1)
 
 
 @cache
 def record(model: Model) -> list[tuple[Fields, Fields]]:
     """Each reading with the truth at its time. The inputs are all zero, and so need no record."""
-    source = next((plain for plain, driven in DRIVEN.items() if driven is model), model)
+    source = PLAIN if model is DRIVEN else model
     messages = list(Simulation(source, {"radar": 1.0}, seed=1).messages(BEFORE + STEPS - 1))
     truths = {fields["t"]: fields for topic, fields in messages if topic == "truth"}
     return [(fields, truths[fields["t"]]) for topic, fields in messages if topic != "truth"]
 
 
-def measure(case: Case, n: int, passes: int) -> tuple[float, int]:
-    """Seconds a message, and the mean number of particles."""
-    pf, least = ParticleFilter(case.model, case.rule or Fixed(n), seed=1, **case.options), math.inf
+def measure(case: Case, n: int, passes: int) -> float:
+    """Seconds a message."""
+    pf, least = ParticleFilter(case.model, Fixed(n), seed=1, **case.options), math.inf
     start, pairs = pf.snapshot(), record(case.model)
     for _ in range(passes):
         pf.restore(start)
@@ -166,25 +123,23 @@ def measure(case: Case, n: int, passes: int) -> tuple[float, int]:
         for pair in pairs[:BEFORE]:
             case.act(pf, calibrator, *pair)
         began = time.thread_time()
-        sizes = [case.act(pf, calibrator, *pair).n for pair in pairs[BEFORE:]]
-        least = min(least, (time.thread_time() - began) / len(sizes) / case.messages)
-    return least, round(float(np.mean(sizes)))
+        for pair in pairs[BEFORE:]:
+            case.act(pf, calibrator, *pair)
+        least = min(least, (time.thread_time() - began) / STEPS / case.messages)
+    return least
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="fewer particles and passes")
-    parser.add_argument("--only", default="", help="the features whose titles hold this text")
-    options = parser.parse_args()
+    sizes = {1000: 2} if parser.parse_args().quick else {1000: 20, 100_000: 3}  # and passes
     threadpool_limits(1)
-    print(f"{'feature':28} {'mean n':>8} {'us':>9} {'plain us':>9} {'ratio':>6}")
-    for n, passes in ((1000, 4), (10_000, 2)) if options.quick else ((1000, 20), (100_000, 3)):
-        for case in cases(n):
-            if options.only in case.title:
-                seconds, mean = measure(case, n, passes)
-                plain, _ = measure(Case("", fuse), mean, passes)
-                figures = f"{seconds * 1e6:9.0f} {plain * 1e6:9.0f} {seconds / plain:6.1f}"
-                print(f"{case.title:28} {mean:8} {figures}", flush=True)
+    print(f"{'feature':28}{'n':>8}{'µs':>9}{'plain µs':>9}{'ratio':>6}")
+    for n, passes in sizes.items():
+        for case in cases():
+            seconds, plain = (measure(each, n, passes) for each in (case, Case("", fuse)))
+            figures = f"{seconds * 1e6:9.0f}{plain * 1e6:9.0f}{seconds / plain:6.1f}"
+            print(f"{case.title:28}{n:8}{figures}", flush=True)
 
 
 if __name__ == "__main__":

@@ -58,9 +58,7 @@ def compare(seconds: int, rate: int = 1000) -> None:
     print(f"{'zmq.asyncio echo node':32} {bare[0]:6.0f} us {bare[1]:6.0f} us")
     print(f"{'radar node':32} {mine[0]:6.0f} us {mine[1]:6.0f} us")
     print(f"{'  of that, arrival to estimate':32} {inside[0]:6.0f} us {inside[1]:6.0f} us")
-    print(
-        f"{'ratio (targets 1.25 and 1.5)':32} {mine[0] / bare[0]:7.2f}x {mine[1] / bare[1]:8.2f}x"
-    )
+    print(f"{'ratio':32} {mine[0] / bare[0]:7.2f}x {mine[1] / bare[1]:8.2f}x")
     print(f"{sum(each['n'] == PARTICLES for each in estimates)} had {PARTICLES} particles")
 
 
@@ -92,7 +90,7 @@ def sustain(seconds: int, rate: int = 5000) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    seconds = 3 if parser.parse_args().quick else 30
+    seconds = 3 if parser.parse_args().quick else 20
     gc.disable()  # here, not in the nodes: the results pile up, and collecting them takes long
     compare(seconds)
     sustain(seconds)

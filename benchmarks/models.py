@@ -88,6 +88,19 @@ def calibrated_terrain() -> Model:
     return Model(model.state, model.motion, {"radar": altimeter})
 
 
+def sharp() -> Model:
+    """The sensor's deviation is a hundredth of the motion's."""
+
+    def motion(x, noise, step):
+        return {"x": np.sin(x.x) + noise.w}
+
+    return Model(
+        {"x": State(Gaussian(0, 1))},
+        Motion(motion, {"w": Gaussian(0, 1)}, period=1),
+        {"sensor": Sensor(lambda x, step: {"y": x.x}, {"y": Gaussian(0, 0.01)})},
+    )
+
+
 @dataclass(frozen=True)
 class Record:
     """The readings of a model's one sensor, and the true states, (steps, states)."""
@@ -114,6 +127,7 @@ CASES = {
     "radar": Case(radar.model),
     "terrain": Case(calibrated_terrain(), 10.0, terrain.flight),
     "navigator": Case(navigator(), 10.0),
+    "sharp": Case(sharp()),
     "example1": Case(_EXAMPLE.model, lowest=_EXAMPLE.lowest),
 }
 

@@ -1,26 +1,22 @@
 """The `mavlink` rig on a real .tlog from RTPF_DATA: false alarms, and the delay to a true one.
 
-    python benchmarks/monitor.py
-
 A 50 m jump of 5 s is put in every 30 s after the reboot, in changing directions, and in turn into
 the receiver's position, the autopilot's and both. Then all is repeated with a third of the rate.
 """
 
 import cmath
 import logging
-import os
-import time
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
+from environments import recorded
 from rtpf_launch import assembly, mapped
 from rtpf_launch.rig import load_rig
 from rtpf_nodes.offline import Collector, Offline
 from rtpf_nodes.results import Results
 from rtpf_nodes.tally import Tally
 
-LOG = Path(os.environ.get("RTPF_DATA", "../shared/data")) / "ardupilot/flight.tlog"
+LOG = recorded("ardupilot/flight.tlog")
 RIG = load_rig("mavlink")
 MODEL = assembly.build_model(RIG)
 STRUCK = (["gnss"], ["autopilot"], ["gnss", "autopilot"])
@@ -58,12 +54,11 @@ def main() -> None:
     logging.disable(logging.WARNING)
     whole = [line[:3] for line in mapped.read_any(RIG, MODEL, LOG, Tally("source"))]
     for share in (1, 3):
-        seen, began = Counter[str](), time.process_time()
+        seen = Counter[str]()
         lines = [line for line in whole if seen.update([line[1]]) or not seen[line[1]] % share]
         results = run(lines).results
-        print(f"1/{share} of the rate: {results.totals.stops.total()} readings in", end=" ")
-        print(f"{time.process_time() - began:.0f} s, {results.totals.rejected.total()} rejected,")
-        print(f"  {results.disagreements.count} disagreements", flush=True)
+        print(f"1/{share} of the rate: {results.totals.stops.total()} readings,", end=" ")
+        print(f"{results.disagreements.count} false alarms", flush=True)
         reboot = next(i for i, line in enumerate(lines) if line[2]["t"] < 30)
         timed = run([(n, topic, struck(topic, fields)) for n, topic, fields in lines[reboot:]])
         reports = list(zip(timed.reported, timed.results.disagreements.kept, strict=True))

@@ -1,17 +1,15 @@
-"""The Plaza1 recording through sockets and through `rtpf run`, scored against its survey.
+"""The Plaza1 recording through sockets and through `rtpf run`, scored against its survey."""
 
-Usage: plaza.py FOLDER [--quick], where FOLDER holds plaza1.jsonl and plaza1_truth.csv.
-"""
-
+import argparse
 import json
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 
+from environments import recorded
 from link import RTPF
 
 SETTLING = 120.0  # seconds from the first estimate
@@ -33,16 +31,19 @@ def score(command: list[str], seed: int, truth: np.ndarray) -> float:
     print(
         f"{command[0]}, seed {seed}: {len(rows)} estimates in {seconds:.1f} s, "
         f"RMSE {np.sqrt(squares.mean()):.2f} m, {settled:.2f} m after {SETTLING:.0f} s, "
-        f"{inside:.0%} of errors within 1.96 std, "
+        f"{inside:.0%} of errors within 1.96 std, {summary['resets']} resets, "
         f"scale {radio['value']['scale']:.4f} ± {radio['std']['scale']:.4f}",
         flush=True,
     )
     return settled
 
 
-def main(folder: Path, seeds: int) -> None:
-    log = str(folder / "plaza1.jsonl")
-    truth = np.genfromtxt(folder / "plaza1_truth.csv", delimiter=",", names=True)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=10)
+    seeds = parser.parse_args().seeds
+    log = str(recorded("plaza/plaza1.jsonl"))
+    truth = np.genfromtxt(recorded("plaza/plaza1_truth.csv"), delimiter=",", names=True)
     score(["launch", "beacons", "--speed=0", "--log", log], 1, truth)
     settled = [score(["run", "beacons", log], seed, truth) for seed in range(1, seeds + 1)]
     print(
@@ -52,4 +53,4 @@ def main(folder: Path, seeds: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), 2 if "--quick" in sys.argv else 10)
+    main()

@@ -1,20 +1,22 @@
 """Quasi-random against plain draws: squared error times time, by model and N, on one core.
 
-The error is the distance from the exact posterior mean, in posterior deviations. A gain above 1
-means that quasi-random draws buy more accuracy for a millisecond.
+The error is the distance from the exact posterior mean, in posterior deviations; its geometric
+mean over runs, which one lost run does not decide. A gain above 1 means that quasi-random draws buy
+more accuracy for a millisecond.
 """
 
 from functools import partial
+from statistics import geometric_mean
 
 import numpy as np
 
-from accuracy import posterior, typical
+from accuracy import posterior
 from contest import least, options, own, pin, race
-from models import CASES, records
+from models import records
 
 
 def main() -> None:
-    chosen = options(__doc__, list(CASES))
+    chosen = options(__doc__, ["growth", "example1", "radar", "navigator", "terrain"])
     count, seeds, reference = (2, 3, 200_000) if chosen.quick else (6, 6, 1_000_000)
     pin()
     print(f"{'':17}{'error':>24}{'µs a step':>16}{'plain / quasi':>23}")
@@ -23,14 +25,14 @@ def main() -> None:
         logs = records(name, 11 if name == "example1" else 40, count)
         posteriors = [posterior(record, reference) for record in logs]
         floor = np.mean([exact.error for exact in posteriors])
-        for n in (1000, 10_000) if chosen.quick else (100, 1000, 10_000, 50_000):
+        for n in (1000, 10_000):
             distances, seconds = {False: [], True: []}, {False: [], True: []}
             for record, exact in zip(logs, posteriors, strict=True):
                 entries = {quasi: partial(own, record, n, quasi=quasi) for quasi in distances}
                 for quasi, runs in race(entries, seeds).items():
                     distances[quasi] += [exact.distance(run.means) for run in runs]
                     seconds[quasi].append(least(runs))
-            errors = [typical(each) for each in distances.values()]
+            errors = [geometric_mean(each) for each in distances.values()]
             times = [np.mean(each) * 1e6 for each in seconds.values()]
             squared, speed = (errors[0] / errors[1]) ** 2, times[0] / times[1]
             print(

@@ -8,7 +8,6 @@ over the processor time that reading and mapping it take. Memory is the peak tha
 
 import gzip
 import importlib
-import os
 import struct
 import sys
 import tempfile
@@ -22,6 +21,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyulog
 
+from environments import recorded
+from rtpf_launch.finding import find
+from rtpf_launch.rig import load_rig
 from rtpf_nodes.sources.entries import Entry
 from rtpf_nodes.sources.formats import build, read_records
 from rtpf_nodes.sources.jsbsim_flight import fly
@@ -30,8 +32,7 @@ from rtpf_nodes.sources.mapping import Mapper
 from rtpf_nodes.sources.records import Record
 from rtpf_nodes.tally import Tally
 
-DATA = Path(os.environ.get("RTPF_DATA", "../shared/data"))
-SHORT, LONG = 2, 8  # repeats
+SHORT, LONG = 1, 4  # repeats
 
 
 class Stream(NamedTuple):
@@ -48,9 +49,8 @@ def from_file(path: Path) -> Callable[[Mapper], Iterable[Record]]:
 
 def csv(folder: Path, repeats: int) -> Stream:
     """Nine channels at 100 Hz."""
-    header, _, rows = gzip.decompress((DATA / "imu/sensor_data.csv.gz").read_bytes()).partition(
-        b"\n"
-    )
+    whole = gzip.decompress(recorded("imu/sensor_data.csv.gz").read_bytes())
+    header, _, rows = whole.partition(b"\n")
     (path := folder / "imu.csv").write_bytes(header + b"\n" + rows * repeats)
     entries = [
         {"topic": f"meas/{name}", "fields": {axis: f"{name} {axis}" for axis in "xyz"}}
@@ -61,7 +61,7 @@ def csv(folder: Path, repeats: int) -> Stream:
 
 def ulog(folder: Path, repeats: int) -> Stream:
     """Of 70 topics, the inertial sensors at 200 Hz, the magnetometer and GNSS are mapped."""
-    log, seconds, repeats = pyulog.ULog(str(DATA / "px4/sample_log_small.ulg")), 6.5, 5 * repeats
+    log, seconds, repeats = pyulog.ULog(str(recorded("px4/sample_log_small.ulg"))), 6.5, 5 * repeats
     for topic in log.data_list:
         count = len(topic.data["timestamp"])
         topic.data = {name: np.tile(values, repeats) for name, values in topic.data.items()}
@@ -115,16 +115,13 @@ def jsbsim(folder: Path, repeats: int) -> Stream:
 
 
 def _monitored() -> list[dict[str, Any]]:
-    from rtpf_launch.finding import find
-    from rtpf_launch.rig import load_rig
-
     tables = [each.model_dump() for each in load_rig("mavlink").map]
     return [t | {"function": t["function"] and find(t["function"], Path(), "")} for t in tables]
 
 
 def tlog(folder: Path, repeats: int) -> Stream:
     """Radio telemetry of 75 frames a second, through the `mavlink` rig's map."""
-    whole = (DATA / "ardupilot/flight.tlog").read_bytes()[:-11]  # its last frame is cut
+    whole = recorded("ardupilot/flight.tlog").read_bytes()[:-11]  # its last frame is cut
     (path := folder / "flight.tlog").write_bytes(whole * (1 + repeats // LONG))
     return Stream(1377 * (1 + repeats // LONG), from_file(path), _monitored())
 

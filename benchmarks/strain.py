@@ -126,7 +126,6 @@ def main() -> None:
     parts = parser.parse_args().parts
     if "overload" in parts:
         overload(100_000)
-        overload(1000)
     if "late" in parts:
         late(50, 20)
         late(500, 10)

@@ -1,19 +1,17 @@
-"""JSBSim's c172p over an elevation grid, from several places and in several directions.
+"""JSBSim's c172p over the Jacksboro fault, from several places and in several directions."""
 
-python benchmarks/terrain.py GRID [FLIGHTS]
-"""
-
+import argparse
 import csv
 import json
 import math
 import random
-import sys
 import tempfile
 from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
 
+from environments import recorded
 from rtpf_launch import assembly
 from rtpf_launch.cli import app
 from rtpf_launch.rig import load_rig
@@ -43,12 +41,15 @@ def flight(changes: list[str], folder: Path) -> tuple[float, float, float]:
     return squares.mean() ** 0.5, ((errors / stds) ** 2).sum(axis=0).mean(), squares[-1] ** 0.5
 
 
-def main(grid: str, flights: str = "20") -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--flights", type=int, default=20)
+    flights, grid = parser.parse_args().flights, str(recorded("jacksboro/jacksboro_fault_dem.npz"))
     chosen, results = f"options.grid={json.dumps(grid)}", []
     rig = load_rig(RIG, [chosen])
     frame = LocalFrame(*rig.origin_for(assembly.build_model(rig)) or ())
     with tempfile.TemporaryDirectory() as folder:
-        for seed in range(int(flights)):
+        for seed in range(flights):
             rng = random.Random(seed)
             place = map(math.degrees, frame.geodetic(*(rng.uniform(-8e3, 8e3) for _ in AXES)))
             start = dict(zip(("latitude", "longitude"), place, strict=True))
@@ -63,4 +64,4 @@ def main(grid: str, flights: str = "20") -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

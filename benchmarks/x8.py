@@ -1,21 +1,20 @@
 """`airdata` through GNSS outages on the X-8 flight of priseborough/InertialNav.
 
-    python benchmarks/x8.py [--phases 4] [--delay 0.35] [--quick]
-
 The tables become a log, and `rtpf run` withholds GNSS for 20 s in every 40, once for each phase.
 """
 
 import argparse
 import json
-import os
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import scipy.io
 
+from environments import recorded
+from link import RTPF
+from rtpf.instruments import Magnetometer
 from rtpf_nodes.geodesy import LocalFrame
 
 AIRBORNE, OUTAGE = (260.0, 580.0), 20.0  # s
@@ -78,7 +77,7 @@ def outages(rows: list[dict], phase: float, delay: float, folder: Path) -> tuple
     log, table = folder / "x8.jsonl", folder / "x8.csv"
     log.write_text("".join(json.dumps(row) + "\n" for row in rows))
     starts = np.arange(AIRBORNE[0] + OUTAGE + phase, AIRBORNE[1] - OUTAGE, 2 * OUTAGE)
-    command = [sys.executable, "-m", "rtpf_launch", "run", "airdata", str(log), "-o", str(table)]
+    command = [*RTPF, "run", "airdata", str(log), "-o", str(table)]
     command += ["--json", "--seed", "1", "--set", f"filter.delays.gnss={delay}"]
     command += [f"--inject=outage gnss from {t} to {t + OUTAGE}" for t in starts]
     summary = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
@@ -95,16 +94,21 @@ def outages(rows: list[dict], phase: float, delay: float, folder: Path) -> tuple
     return np.array(results), summary
 
 
+def ellipsoid(data: Path) -> str:
+    """The offsets that the `magnetometer` kind finds in the airborne readings."""
+    rows = [row for row in messages(data, AIRBORNE[0]) if row["topic"] == "meas/magnetometer"]
+    columns = {axis: [row[axis] for row in rows if row["t"] < AIRBORNE[1]] for axis in "xyz"}
+    fit, names = Magnetometer().fit(columns), [f"offset_{axis}" for axis in "xyz"]
+    return ", ".join(f"{name} {fit.value[name]:.0f} ± {fit.std[name]:.1f}" for name in names)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--phases", type=int, default=4)
-    parser.add_argument("--delay", type=float, default=DELAY)
     parser.add_argument("--quick", action="store_true", help=quickened.__doc__)
     given, parts = parser.parse_args(), []
-    data = Path(os.environ.get("RTPF_DATA", "../shared/data"))
-    rows, delay = (
-        (quickened(data, given.delay), 0) if given.quick else (messages(data), given.delay)
-    )
+    data = recorded("x8-flight").parent
+    rows, delay = (quickened(data, DELAY), 0) if given.quick else (messages(data), DELAY)
     for phase in np.linspace(0, 2 * OUTAGE, given.phases, endpoint=False):
         with tempfile.TemporaryDirectory() as folder:
             results, summary = outages(rows, phase, delay, Path(folder))
@@ -117,6 +121,7 @@ def main() -> None:
     print(f"{len(miss)} outages: median {np.median(miss):.1f} m, worst {miss.max():.1f} m")
     print(f"{np.mean(squared < INSIDE):.0%} in the 95% region, of radius {np.median(radius):.0f} m")
     print(f"mean square in deviations, for each axis: {squared.mean() / 2:.2f}")
+    print("the magnetometer as an ellipsoid:", ellipsoid(data))
 
 
 if __name__ == "__main__":
