@@ -3,6 +3,7 @@
 import copy
 import keyword
 import os
+import re
 import sys
 import traceback
 from collections import namedtuple
@@ -13,6 +14,15 @@ import numpy as np
 
 from rtpf.arrays import Floats
 from rtpf.errors import ModelError
+
+_ARRAYS = "a state is an array with an entry for each particle"
+_ADVICE = {  # by what Python or NumPy says of a usual mistake
+    "read-only": "its arguments are read-only; write `a = a + b`, not `a += b`",
+    "truth value of an array": f"{_ARRAYS}; write np.where for `if`, np.maximum and np.minimum "
+    "for `max` and `min`, and & and | for `and` and `or`",
+    "arrays can be converted to Python scalars": f"{_ARRAYS}; call NumPy's functions, "
+    "not those of `math`, `float` or `int`",
+}
 
 
 class Step:
@@ -71,7 +81,12 @@ class UserFunction:
             raise self._failure(error) from error
 
     def _failure(self, error: Exception) -> ModelError:
-        return ModelError(f"{self.label} failed{explain(error)}")
+        text = explain(error)
+        if "tuple indices must be integers" in text:
+            text += '; names are attributes, as in x.height, not x["height"]'
+        elif "positional argument" in text and not text.startswith(" at "):
+            text += "; a motion takes (x, noise, step), and a sensor (x, step)"
+        return ModelError(f"{self.label} failed{text}")
 
     def into(self, rows: Sequence[Floats] | Floats, *arguments: Any) -> None:
         """Call the function and copy its outputs to `rows`."""
@@ -126,6 +141,7 @@ def explain(error: Exception) -> str:
         return f"{place}: no {error.name!r} among the declared {type(error.obj).__name__} {known}"
     if isinstance(error, ModelError):
         return f"{place}: {error}"
-    if "read-only" in str(error):
-        return f"{place}: its arguments are read-only; write `a = a + b`, not `a += b`"
+    for symptom, advice in _ADVICE.items():
+        if re.search(symptom, str(error)):
+            return f"{place}: {advice}"
     return f"{place}: {type(error).__name__}: {error}"

@@ -17,7 +17,7 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_examples_run_and_its_links_lead_somewhere(page):
     names = {}
-    for block in blocks(page, "python"):
+    for block in blocks(page, "python") if page.name != "tutorial.md" else ():  # those are files
         exec(block, names)
     for block in blocks(page, "toml"):
         Rig.model_validate({"model": "radar"} | tomllib.loads(block))

@@ -13,6 +13,7 @@ from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from rtpf.errors import ModelError
 from rtpf.functions import explain
 from rtpf_nodes.errors import UsageError
 
@@ -34,7 +35,9 @@ def find(reference: str, folder: Path, place: str) -> Any:
     with blame(f"{place}: {source}"):
         names = run_file(path) if source.endswith(".py") else vars(importlib.import_module(source))
     if name not in names:
-        raise UsageError(f"{place}: {source} defines no {name!r}")
+        models = [key for key, each in names.items() if type(each).__name__ == "Model"]
+        hint = f" (did you mean {source}:{models[0]}?)" if models and "model" in place else ""
+        raise UsageError(f"{place}: {source} defines no {name!r}{hint}")
     return names[name]
 
 
@@ -57,6 +60,8 @@ def blame(place: str) -> Iterator[None]:
         while trace and trace.tb_next and _is_ours(trace.tb_next.tb_frame):
             trace = trace.tb_next
         text = explain(error.with_traceback(trace)).removeprefix(":").strip()
+        if isinstance(error, ModelError) and " failed at " in str(error):
+            text = str(error)  # the line at fault, without the one that builds the model
         raise UsageError(f"{place}: {text.removeprefix('ValueError: ')}") from None
 
 

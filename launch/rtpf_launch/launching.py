@@ -44,7 +44,7 @@ def launch(
                 viewer = asyncio.create_task(view.show(console, supervisor, units(model)))
                 alarms = asyncio.create_task(view.announce(console, results))
                 try:
-                    await supervisor.run(sockets, keeper, duration)
+                    await supervisor.run(sockets, keeper, duration, rig.outside)
                 finally:
                     viewer.cancel()
                     alarms.cancel()

@@ -58,6 +58,14 @@ class Listener:
                     bookmark.truths.popitem(last=False)
             await turns.take()
 
+    async def follow_outside(self, subscriber: Subscriber, endpoints: Sequence[str]) -> None:
+        """Only for their truth, against which the estimates are scored."""
+        subscriber.connect(endpoints, ["truth"])
+        turns = Turns()
+        while True:
+            self._take(await subscriber.receive())
+            await turns.take()
+
     async def follow_nodes(self, subscriber: Subscriber, endpoints: Sequence[str]) -> None:
         subscriber.connect(endpoints, ["", "estimate", "calibration/", "status/", f"~node/{NAME}"])
         turns, wide = Turns(), True

@@ -24,7 +24,9 @@ Json = Annotated[bool, Option("--json", help="Print one JSON summary on standard
 Log = Annotated[
     Path, Argument(metavar="LOG", help="JSON Lines, a recording (.mcap), or a log for the map.")
 ]
-Output = Annotated[Path | None, Option("--output", "-o", help="Write the estimates as CSV.")]
+Output = Annotated[
+    Path | None, Option("--output", "-o", help="Estimates as CSV, or all as a .mcap recording.")
+]
 Duration = Annotated[float | None, Option(help="Seconds to simulate, or to listen.")]
 Speed = Annotated[float | None, Option(min=0, help="Times real time; 0 is as fast as possible.")]
 Subscribe = Annotated[list[str] | None, Option(metavar="EP", help="May be repeated.")]
@@ -33,11 +35,7 @@ WaitFor = Annotated[
     list[str] | None, Option(metavar="NODE", help="Start once this node has subscribed.")
 ]
 State = Annotated[
-    Path | None,
-    Option(
-        metavar="FILE",
-        help="The calibrator, or `filter`, resumes from this file.",
-    ),
+    Path | None, Option(metavar="FILE", help="The calibrator, or `filter`, resumes from this file.")
 ]
 Inject = Annotated[
     list[str] | None, Option(metavar="FAULT", help='Such as "outage radar from 10 to 20".')

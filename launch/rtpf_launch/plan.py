@@ -14,10 +14,10 @@ from rtpf_launch.rig import Rig
 from rtpf_nodes import topics
 from rtpf_nodes.endpoints import checked, free_endpoints
 from rtpf_nodes.errors import UsageError
-from rtpf_nodes.node import SOURCES
+from rtpf_nodes.node import FEEDER, SOURCES
 from rtpf_nodes.sources.formats import reader_of
 
-_TAKEN = (*SOURCES, "calibrator", "relay", "recorder", "supervisor", "start")
+_TAKEN = (*SOURCES, FEEDER, "calibrator", "relay", "recorder", "supervisor", "start")
 
 
 @dataclass
@@ -82,6 +82,8 @@ def plan(
         else:
             node.arguments += _estimator(rig, node, settings, folder)
         node.arguments += [f"--publish={node.endpoint}", "--supervised"]
+        if node.kind != "relay" and not rig.sender and len(set(rig.outside)) == 1:
+            node.arguments.append(f"--follow={FEEDER}")
         for other in nodes.values():
             if _listens(node.kind, other.kind):
                 other.subscribers.add(node.name)

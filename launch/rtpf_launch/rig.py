@@ -1,6 +1,7 @@
 """Rig files: reading one, applying the command line's changes, and checking the result."""
 
 import difflib
+import os
 import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -112,19 +113,25 @@ class Rig(Table):
 
 
 def load_rig(name: str, changes: Sequence[str] = ()) -> Rig:
-    """`name` is a file or a ready-made rig. Each change is `dotted.key=value`."""
+    """`name` is a file, a folder with a rig.toml, or ready-made. Changes are `dotted.key=value`."""
     path, ready = Path(name), sorted(each.stem for each in READY_MADE.glob("*.toml"))
     if name in ready and not path.is_file():
         path = READY_MADE / f"{name}.toml"
+    elif os.path.isfile(path / "rig.toml"):
+        path /= "rig.toml"
+    elif path.suffix in (".py", ".mcap", ".jsonl", ".csv"):
+        raise UsageError(f"{shortened(name)} is not a rig, a TOML file such as `rtpf init` writes")
     try:
         found = path.stat()
         if not stat.S_ISREG(found.st_mode) or found.st_size > _LARGEST:
             raise UsageError(f"the rig {name} must be an ordinary file of at most 1 MiB")
         tables = parse(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
+        near = sorted(map(str, [*Path().glob("*.toml"), *Path().glob("*/rig.toml")]))
+        near = difflib.get_close_matches(name, near, n=1, cutoff=0.5)
+        hint = f"did you mean {near[0]}?" if near else f"the ready-made ones are {ready}"
         raise UsageError(
-            f"cannot read the rig {shortened(name)}: {error.strerror}; "
-            f"the ready-made ones are {ready}"
+            f"cannot read the rig {shortened(name)}: {error.strerror}; {hint}"
         ) from None
     except ValueError as error:
         raise UsageError(f"{path.name} is not valid TOML: {shortened(error)}") from None
@@ -148,6 +155,8 @@ def _describe(error: Any) -> str:
     if error["type"] != "extra_forbidden":
         expected = error["msg"].replace("Input should", "should")
         expected = "should be a table" if error["type"] in ("model_type", "dict_type") else expected
+        if key == "filter.rule":
+            expected += " such as { effective_size = 1000, kld = true }"
         return f"{key}: {expected}, not {error['input']!r}"
     known = list(_keys(Rig))
     if error["loc"][:2] == ("calibrator", "sensors"):

@@ -2,9 +2,10 @@
 
 import asyncio
 import itertools
+import math
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rtpf_launch.child import TICK, Child
@@ -20,6 +21,7 @@ from rtpf_nodes.wire import Fields
 
 _HOPELESS = 10  # deaths in a row, at which a launch that should end is given up
 _STARTING = 540.0  # s of further patience for a start, which may compile
+_SLOW_START, _NO_READINGS = 6.0, 2.0  # s, after which a wait is explained
 
 
 class Supervisor:
@@ -46,8 +48,15 @@ class Supervisor:
         self._began: float | None = None
         self._going, self._ended = False, asyncio.Event()
 
-    async def run(self, sockets: Sockets, janitor: Janitor, duration: float | None) -> None:
-        """Until the stream has been worked through, or for `duration` (s) from the start."""
+    async def run(
+        self, sockets: Sockets, janitor: Janitor, duration: float | None, outside: Sequence[str]
+    ) -> None:
+        """Until the stream has been worked through, or for `duration` (s) from the start.
+
+        `outside` has the endpoints of sources that are not the rig's own.
+        """
+        self._outside, outside = sockets.subscriber(), [] if self._source else outside
+        self._outside.mark("hold", NAME)
         self._subscriber, listener = sockets.subscriber(), self._listener
         source = [node.endpoint for node in self.nodes.values() if node.kind in SOURCES]
         others = [node.endpoint for node in self.nodes.values() if node.kind not in SOURCES]
@@ -56,10 +65,12 @@ class Supervisor:
             *keepers.values(),
             asyncio.create_task(listener.follow_source(self._subscriber, source)),
             asyncio.create_task(listener.follow_nodes(sockets.subscriber(), others)),
+            asyncio.create_task(listener.follow_outside(self._outside, outside)),
+            asyncio.create_task(self._explain_waiting(outside)),
         ]
         try:
             # A source ends by itself, and only its exit status says whether all was well.
-            while not (self._source and keepers[self._source].done()):
+            while not (keepers[self._source].done() if self._source else self._ended.is_set()):
                 await asyncio.wait(
                     [task for task in tasks if not task.done()],
                     timeout=TICK,
@@ -76,6 +87,21 @@ class Supervisor:
             for task in tasks:
                 task.cancel()
             await asyncio.shield(asyncio.gather(*map(Child.stop, self._children.values())))
+
+    async def _explain_waiting(self, outside: Sequence[str]) -> None:
+        slow = time.monotonic() + _SLOW_START
+        while not self._began:
+            await asyncio.sleep(TICK)
+            starting = [name for name, lives in self.lives.items() if not lives.status]
+            if starting and time.monotonic() > slow:
+                slow = math.inf
+                self._say(f"the {starting[0]} is still starting; a first start compiles kernels")
+        await asyncio.sleep(_NO_READINGS)
+        if outside and not any(each.last.get("counters") for each in self.lives.values()):
+            self._say(
+                f"waiting for readings from {', '.join(outside)}, which the sender must bind; "
+                "in Python, use rtpf_nodes.feeder.Feeder"
+            )
 
     async def _keep(self, name: str, janitor: Janitor) -> None:
         """Run a node again and again, until the stream has ended."""
@@ -138,7 +164,9 @@ class Supervisor:
             self._subscriber.mark("done", NAME)
         elif not self._going and self._all_connected():
             self._let_go(True)
-            self._began = self._began or time.monotonic()
+            if not self._began:
+                self._began = time.monotonic()
+                self._outside.mark("hold", NAME, False)
 
     def _lossless(self) -> bool:
         return bool(self._source and self.lives[self._source].last.get("lossless"))

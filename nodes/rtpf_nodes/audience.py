@@ -17,6 +17,8 @@ async def await_audience(
     """Wait for a subscriber to the stream. A recorder is none: it is usually started first."""
 
     def present() -> bool:
+        if publisher.marks("hold"):  # a launch has nodes that are not ready yet
+            return False
         prefixes, nodes = publisher.prefixes, publisher.marks("node")
         if nodes == {RECORDER}:
             prefixes = prefixes - {prefix.encode() for prefix in publisher.marks("records")}
@@ -37,6 +39,8 @@ async def await_audience(
         if present():
             if known == publisher.prefixes:
                 return
+        elif publisher.marks("hold"):
+            await publisher.until(lambda: not publisher.marks("hold"))
         elif RECORDER in publisher.marks("alone"):
             say("starts with only a recorder listening; --wait-for filter would wait for a filter")
             return

@@ -14,11 +14,12 @@ HEARTBEAT = 0.5  # s
 TURN = 0.005  # s that a busy node works before it lets heartbeats and signals in
 _YOUNG = 1000  # new objects between collections, so that each is short
 SOURCES = ("simulator", "player", "source")
+FEEDER = "feeder"  # a source in a user's script
 
 
 def acknowledge(subscriber: Subscriber, name: str, sender: str, status: wire.Fields) -> None:
     """Tell a source, which waits for this, that `name` has read its stream to the end."""
-    if sender in SOURCES:
+    if sender in SOURCES or sender == FEEDER:
         subscriber.mark("done", name, False)
         if status.get("state") == "finished":
             subscriber.mark("done", name)

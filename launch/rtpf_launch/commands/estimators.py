@@ -46,7 +46,7 @@ def run(
         bool, Option("--anew", help="Estimate from a recording; do not replay it.")
     ] = False,
 ) -> None:
-    """Run a log through the estimators, with no sockets and no deadline unless one is given."""
+    """Replay a recording, or run a log, with no sockets and no deadline unless one is given."""
     from rtpf_launch.rig import load_rig
 
     changes = all_changes(changes, seed, particles, deadline)
