@@ -77,6 +77,7 @@ class ParticleFilter:
             raise ValueError(f"lag must be a whole number from 0 to {_MOST_LAG}, not {lag}")
         if threads not in range(1, _MOST_THREADS + 1):
             raise ValueError(f"threads must be from 1 to {_MOST_THREADS}, not {threads}")
+        lag, threads = int(lag), int(threads)
         marginalise = [marginalise] if isinstance(marginalise, str) else marginalise
         parts = {each.name: each.parts for each in model.orientations}
         marginalise = [part for name in marginalise for part in parts.get(name, [name])]
@@ -94,7 +95,7 @@ class ParticleFilter:
             regularise=regularise,
             quasi=quasi,
             fuse=fuse,
-            threads=int(threads),
+            threads=threads,
             clock=clock,
         )
         self._engine = self._tracking = build(model, rule, proposal=proposal)

@@ -39,8 +39,8 @@ class Gate:
         for name, each in gates.items():
             if name not in model.sensors:
                 raise ValueError(f"gate names {name!r}, which is not among {list(model.sensors)}")
-            if each is not None and not each > 0:
-                raise ValueError(f"gate must be a positive number of deviations, not {each}")
+            if each is not None and not (isinstance(each, int | float | np.number) and each > 0):
+                raise ValueError(f"gate must be a positive number of deviations, not {each!r}")
         self._predictor = predictor
         self.deviations = {name: gates.get(name, USUAL) or math.inf for name in model.sensors}
         self.open = {name for name, each in self.deviations.items() if each == math.inf}

@@ -28,6 +28,9 @@ class Grid:
         self._values = np.array(values, dtype=float, order="C")
         if self.values.ndim != 2 or min(self.values.shape) < 2:
             raise ModelError(f"a grid needs at least 2 x 2 values, not {self.values.shape}")
+        for name, pair in ("origin", origin), ("spacing", spacing):
+            if np.shape(pair) != (2,) or not np.isfinite(pair).all():
+                raise ModelError(f"a grid's {name} must be two finite numbers, not {pair!r}")
         if not (np.isfinite(self.values).all() and all(spacing)):
             raise ModelError("a grid needs finite values and spacings that are not zero")
         self._origin, self._spacing = tuple(map(float, origin)), tuple(map(float, spacing))

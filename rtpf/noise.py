@@ -52,6 +52,8 @@ class Noise:
                 raise ModelError(
                     f"{owner}: the correlation {pair!r} must pair two of the Gaussians {list(rows)}"
                 )
+            if not (isinstance(value, int | float | np.number) and -1 <= value <= 1):
+                raise ModelError(f"{owner}: the correlation {pair!r} cannot be {value!r}")
             matrix[rows[pair[0]], rows[pair[1]]] = matrix[rows[pair[1]], rows[pair[0]]] = value
         return matrix
 
@@ -92,7 +94,7 @@ class Noise:
 def parameter_priors(parameters: Mapping[str, Distribution | float] | None, owner: str) -> Noise:
     """A function's parameters, of which plain numbers are known exactly."""
     priors = {
-        name: Gaussian(prior, 0) if isinstance(prior, int | float) else prior
+        name: Gaussian(float(prior), 0) if isinstance(prior, int | float | np.number) else prior
         for name, prior in (parameters or {}).items()
     }
     return Noise(priors, None, f"{owner} parameters")

@@ -43,9 +43,9 @@ class OrientationSensor(Sensor):
         reading.values = [each / length for each in reading.values]
         return reading
 
-    def adapt(self, reading: Reading, x: Any) -> None:
+    def adapt(self, reading: Reading, fields: Fields, x: Any) -> None:
         """It also gets the sign of what is expected, for residuals that are taken as a whole."""
-        super().adapt(reading, x)
+        super().adapt(reading, fields, x)
         if rotations.dot([*self.function(x, reading.step).values()], reading.values) < 0:
             reading.values = [-each for each in reading.values]
 

@@ -4,6 +4,7 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -68,8 +69,6 @@ class BaseSensor(ABC):
             if name in ("t", "seq", "topic") or self.fields.count(name) > 1:
                 raise ModelError(f"a sensor's field cannot be called {name!r}: the name is taken")
         self._levels: dict[str, float] = {}  # declared deviations, by the field that overrides
-        self._level_names = self._levels.keys()
-        self._unstretched = [1.0] * len(self.channels)
         self.context_type = record("context", self.context)
         self._no_context = self.context_type._make([math.nan] * len(self.context))
         self.prior = parameter_priors(parameters, "a sensor's")
@@ -94,26 +93,31 @@ class BaseSensor(ABC):
         context = self._no_context
         if present and self.context:
             context = self.context_type._make([required(fields, name) for name in self.context])
-        stretch = self._unstretched
-        if not self._level_names.isdisjoint(fields):
-            stretch = [self._stretch(fields, name) for name in self.channels]
+        stretch = self._stretches(fields, 1.0)
         return Reading(self, Step(t, None, inputs, parameters, context), present, values, stretch)
 
-    def _stretch(self, fields: Fields, channel: str) -> float:
+    def _stretches(self, fields: Fields, usual: float) -> list[float]:
+        if self._levels.keys().isdisjoint(fields):
+            return [usual] * len(self.channels)
+        return [self._stretch(fields, channel, usual) for channel in self.channels]
+
+    def _stretch(self, fields: Fields, channel: str, usual: float) -> float:
         name = f"{channel}_std"
         std = optional(fields, name) if name in self._levels else None
         if std is not None and std < 1 / LARGEST:
             raise Refused("out_of_range", f"{name!r} must be positive, not {std}")
-        return 1.0 if std is None else std / self._levels[name]
+        return usual if std is None else std / self._levels[name]
 
-    def adapt(self, reading: Reading, x: Any) -> None:
-        """Stretch the noise by the sensor's `scale` at the state `x`, if the reading has none."""
+    def adapt(self, reading: Reading, fields: Fields, x: Any) -> None:
+        """Stretch by `scale`, at the state `x`, the channels whose `fields` give no deviation."""
         if not self.scale:
             return
         factor = self.scale(x, reading.named(), reading.step)
-        if not (isinstance(factor, int | float) and 0 < factor < math.inf):
+        if type(factor) is np.ndarray:  # as np.where returns, even of plain numbers
+            factor = factor[()]
+        if not (isinstance(factor, float | Real) and 0 < factor < math.inf):
             raise ModelError(f"{self.scale.label} must return a positive number, not {factor!r}")
-        reading.stretch = [float(factor) if each == 1.0 else each for each in reading.stretch]
+        reading.stretch = self._stretches(fields, float(factor))
 
     def told(self, reading: Reading) -> Any:
         """The function's last argument."""

@@ -76,7 +76,7 @@ class Update(Drawing):
             return
         if sensor.adapts:
             state = self._origin.heaviest() if self._origin else engine.model.prior.mean
-            sensor.adapt(reading, engine.model.state_type._make(state.tolist()))
+            sensor.adapt(reading, fields, engine.model.state_type._make(state.tolist()))
             self._scaled = sum(math.log(reading.stretch[row]) for row in reading.present)
         if parameters.sensitivity:
             reading = parameters.widen(name, reading)

@@ -34,10 +34,10 @@ class Rule(ABC):
         """The best guess so far of the total number of particles; it may be infinite."""
 
     def __and__(self, other: Rule) -> Rule:
-        return AllOf(self, other)
+        return AllOf(self, other) if isinstance(other, Rule) else NotImplemented
 
     def __or__(self, other: Rule) -> Rule:
-        return AnyOf(self, other)
+        return AnyOf(self, other) if isinstance(other, Rule) else NotImplemented
 
 
 class AllOf(Rule):

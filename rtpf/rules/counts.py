@@ -19,7 +19,7 @@ class Fixed(Rule):
     """Exactly `n` particles."""
 
     def __init__(self, n: int) -> None:
-        if not (n >= 1 and n == int(n)):
+        if not (1 <= n < math.inf and n == int(n)):
             raise ValueError(f"n must be a whole number of at least 1, not {n}")
         self.least = self.most = int(n)
 
