@@ -12,9 +12,10 @@ from rtpf.arrays import Floats
 from rtpf.calibration.factor import information_rows, triangle
 from rtpf.calibration.gaussian import fit_gaussian
 from rtpf.calibration.likelihood import maximise, refit
+from rtpf.calibration.named import names_for
 from rtpf.calibration.priors import Prior, PriorLike
 from rtpf.calibration.problem import Problem
-from rtpf.calibration.report import Fit, names_for
+from rtpf.calibration.report import Fit
 from rtpf.calibration.weighting import UNIT, Whitener, finite, whitener
 from rtpf.distributions import Distribution, Gaussian
 

@@ -14,9 +14,10 @@ from rtpf.calibration import comparisons
 from rtpf.calibration.ageing import Ageing
 from rtpf.calibration.comparisons import Comparison
 from rtpf.calibration.layout import Layout
-from rtpf.calibration.observability import CONVERGED, Observability
+from rtpf.calibration.observability import Observability
 from rtpf.calibration.recursive import RecursiveMAP
 from rtpf.calibration.result import Calibration, matrix
+from rtpf.calibration.status import Status
 from rtpf.calibration.surprise import Surprise
 from rtpf.derivatives import differentiate
 from rtpf.errors import Refused
@@ -48,9 +49,8 @@ class Calibrator:
         drift: Mapping[str, Mapping[str, float]] | None = None,
     ) -> None:
         self.model, self._layout, self._gate, self._memory = model, Layout(model), gate, memory
+        self._status = Status(self._layout)
         self._drift = self._layout.vector(drift or {}, "drift")
-        self._converged = (CONVERGED * self._layout.std) ** 2
-        self._untouched = (1 - 1e-9) * self._layout.std**2
         self.version, self._t, self._ageing = 0, -math.inf, Ageing(memory)
         self._sampled: int | None = 0  # the filter's readings so far; None once it fits its own
         kalman.load()
@@ -92,7 +92,7 @@ class Calibrator:
         inputs: Mapping[str, float] | None = None,
     ) -> dict[str, Calibration]:
         """Take a reading with the true state at its time. States it does not need may be absent."""
-        t = number(t, "t")
+        t, inputs = number(t, "t"), inputs or {}
         made = comparisons.of_reading(self._layout, name, fields, state, t, inputs, self._gate)
         return self._compare(name, made, t)
 
@@ -111,25 +111,14 @@ class Calibrator:
     ) -> dict[str, Calibration]:
         """Take two true states, `dt` apart with the second at `t`, for the motion's parameters."""
         t, states, mean = number(t, "t"), (before, after), self._fit.mean
-        made = comparisons.of_move(self._layout, states, t, dt, inputs, self._gate, mean)
+        made = comparisons.of_move(self._layout, states, t, dt, inputs or {}, self._gate, mean)
         return self._compare(MOTION, made, t)
 
     def _compare(self, name: str, comparison: Comparison, t: float) -> dict[str, Calibration]:
         observed, expect, cov, reach = comparison
-        mean, root = self._fit.mean, self._fit.root
-        # Out to the gate itself, not by a derivative, so that a curved sensor is not shut out.
-        size, out = len(mean), self._gate * root
-        with np.errstate(all="ignore"):
-            values = expect(np.concatenate((np.zeros((size, 1)), out, -out), 1) + mean[:, None])
-            centre, swings = values[:, 0], values[:, 1:] - values[:, :1]
-        if not np.isfinite(centre).all():
-            raise Refused("no_reference", "the reference lacks a state that the sensor needs")
-        if not np.isfinite(swings).all():
-            swings = np.nan_to_num(swings)
-        up, down = swings[:, :size], swings[:, size:]
-        swings = np.where(np.abs(up) > np.abs(down), up, -down)
-        slopes = np.asarray(np.linalg.solve(out.T, swings.T).T, float)
-        gap, scale = observed - centre, 0.1 * np.sqrt(root.dot(root.T).diagonal())
+        root = self._fit.root
+        gap, slopes = comparison.linearised(self._fit.mean, self._gate * root)
+        scale = 0.1 * np.sqrt(root.dot(root.T).diagonal())
         self._admit(name, t, gap, slopes, cov, np.where(gap > 0, reach[1], reach[0]))
         self._fit.update_nonlinear(
             observed,
@@ -184,7 +173,7 @@ class Calibrator:
     ) -> None:
         """Bring the fit to time `t` and note how a reading compares with it, or refuse that."""
         if t < self._times.get(name, t) - _RESTART:
-            self._t, self._times = t, {}
+            self.restart_time()
         if t > self._t > -math.inf:
             self._fit.elapse(self._ageing.counted(t - self._t))
         self._t, layout = max(self._t, t), self._layout
@@ -229,18 +218,9 @@ class Calibrator:
             axes, widths, _ = np.linalg.svd(root)
             root = axes * widths * np.sqrt(excess - (excess - 1) * np.minimum(widths, 1.0) ** 2)
         root = layout.root.dot(root)
-        variances = root.dot(root.T).diagonal()
-        narrow = (variances <= self._converged).tolist()
-        untouched = (variances >= self._untouched).tolist()
         results = layout.calibrations(self.version, self._fit.mean, root, bool(self._sampled))
+        self._status.mark(results, root, unobserved)
         for name, result in results.items():
-            result.unobserved = layout.directions(name, unobserved)
-            if result.unobserved:
-                result.status, result.advice = "unobservable", _advice(result.unobserved)
-            elif all(narrow[row] for row in layout.rows[name]):
-                result.status = "converged"
-            elif all(untouched[row] for row in layout.rows[name]):
-                result.status = "prior"
             if name in self._surprises:
                 result.details["noise_ratio"] = self._surprises[name].variance ** 0.5
         return results
@@ -266,13 +246,6 @@ class Calibrator:
         except (AttributeError, KeyError, TypeError, Refused) as error:
             raise ValueError(f"the saved calibrator is damaged: {error}") from None
         self._fit, self._observability, self._surprises = fit, observability, surprises
-        self.version, self._sampled, self._t = version, None if version else 0, -math.inf
+        self.version, self._sampled = version, None if version else 0
+        self.restart_time()
         self.calibrations = self._results()
-
-
-def _advice(directions: list[Mapping[str, float]]) -> str:
-    names = ", ".join(dict.fromkeys(name for each in directions for name in each))
-    return (
-        f"The readings no longer tell {names} from the state or from other parameters. "
-        "Move through a wider range, or add a sensor or a reference for the same quantity."
-    )

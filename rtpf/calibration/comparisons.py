@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,14 +34,32 @@ class Comparison(NamedTuple):
     cov: Floats
     reach: Floats
 
+    def linearised(self, mean: Floats, out: Floats) -> tuple[Floats, Floats]:
+        """The gap at `mean`, and the steeper slopes to either side by each column of `out`.
+
+        A derivative in their place would shut a curved sensor out at the gate.
+        """
+        size = len(mean)
+        with np.errstate(all="ignore"):
+            points = np.concatenate((np.zeros((size, 1)), out, -out), 1) + mean[:, None]
+            values = self.expect(points)
+            centre, swings = values[:, 0], values[:, 1:] - values[:, :1]
+        if not np.isfinite(centre).all():
+            raise Refused("no_reference", "the reference lacks a state that the sensor needs")
+        if not np.isfinite(swings).all():
+            swings = np.nan_to_num(swings)
+        up, down = swings[:, :size], swings[:, size:]
+        swings = np.where(np.abs(up) > np.abs(down), up, -down)
+        return self.observed - centre, np.asarray(np.linalg.solve(out.T, swings.T).T, float)
+
 
 def of_reading(
-    layout: Layout, name: str, fields: Fields, state: Fields, t: float, inputs: Any, gate: float
+    layout: Layout, name: str, fields: Fields, state: Fields, t: float, inputs: Fields, gate: float
 ) -> Comparison:
     model, sensor = layout.model, layout.model.sensor(name)
     if not isinstance(sensor, Sensor) or not sensor.prior.std.any():
         raise Refused("unknown_parameter", f"the sensor {name!r} has no parameter with a prior")
-    reading = sensor.read(fields, t, _held(model, inputs), sensor.nominal)
+    reading = sensor.read(fields, t, model.held(inputs), sensor.nominal)
     if not reading.present:
         raise Refused("empty", "the reading has none of the sensor's channels")
     true, rows = _true(model, state), reading.present
@@ -61,7 +79,7 @@ def of_move(
     states: tuple[Fields, Fields],
     t: float,
     dt: float,
-    inputs: Any,
+    inputs: Fields,
     gate: float,
     mean: Floats,
 ) -> Comparison:
@@ -74,7 +92,7 @@ def of_move(
     before, after = (_true(model, each) for each in states)
     if not np.isfinite([before, after]).all():
         raise Refused("no_reference", "the motion needs every state from the reference")
-    step = Step(t, period or dt, _held(model, inputs), model.motion.parameters, None)
+    step = Step(t, period or dt, model.held(inputs), model.motion.parameters, None)
     seed = hash(t) % 1_000_003 / 1_000_003  # or a sampler's own error would never average out
 
     def expect(free: Floats) -> Floats:
@@ -97,7 +115,3 @@ def _near(observed: Floats, expected: Floats, angles: list[bool]) -> Floats:
 
 def _true(model: Model, state: Fields) -> Floats:
     return np.array([optional(state, name) for name in model.names], dtype=float)
-
-
-def _held(model: Model, inputs: Mapping[str, float] | None) -> Any:
-    return model.held(inputs or {})

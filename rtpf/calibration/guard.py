@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from rtpf.arrays import Floats
+from rtpf.calibration.held import Held, gauss_newton, step_scale
 from rtpf.calibration.information import Information
 from rtpf.calibration.outliers import find_outliers, gate
 from rtpf.calibration.priors import Prior
 from rtpf.calibration.problem import Problem
 from rtpf.calibration.weighting import UNIT
-from rtpf.calibration.window import Held, gauss_newton, step_scale
 
 
 class _Verdict(NamedTuple):

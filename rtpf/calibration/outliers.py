@@ -7,7 +7,7 @@ import numpy as np
 from rtpf.arrays import Flags, Floats
 from rtpf.calibration.problem import Problem
 
-FALSE_ALARMS = 1e-4  # the share of good readings that are left out: 3.9 deviations for one channel
+_FALSE_ALARMS = 1e-4  # the share of good readings left out: 3.9 deviations for one channel
 _TRIALS, _SAMPLE = 300, 1500
 
 
@@ -16,8 +16,8 @@ def gate(channels: int, dof: float = np.inf) -> float:
     from scipy.special import chdtri, fdtri
 
     if dof > 1e6:
-        return float(chdtri(channels, FALSE_ALARMS))
-    return channels * float(fdtri(channels, dof, 1 - FALSE_ALARMS)) if dof >= 1 else np.inf
+        return float(chdtri(channels, _FALSE_ALARMS))
+    return channels * float(fdtri(channels, dof, 1 - _FALSE_ALARMS)) if dof >= 1 else np.inf
 
 
 def find_outliers(

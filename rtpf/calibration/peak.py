@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple, TypeAlias
 
@@ -52,13 +53,7 @@ def climb(log_density: LogDensity, at: Floats) -> Peak:
         unit = max(1.0, min(gain, 1e-3 * abs(top)))
         widths = np.array([_width(log_density, at, axis, unit / 2) for axis in axes.T])
         axes = axes * np.where(np.isfinite(widths), widths, 1.0)
-
-        def cost(
-            x: Floats, frame: tuple[Floats, Floats, float, float] = (at, axes, top, unit)
-        ) -> float:
-            at, axes, top, unit = frame
-            return (top - log_density(at + axes @ x)) / unit
-
+        cost = partial(_fall, log_density, at, axes, top, unit)
         found = minimize(cost, zero, method="BFGS", jac="3-point", options={"gtol": 1e-6})
         x = found.x if cost(found.x) < 0 else zero
         if not (np.abs(found.jac).max() < 1e-3 and np.isfinite(found.fun)):  # an edge or a kink
@@ -98,6 +93,12 @@ def curvature(log_density: LogDensity, at: Floats, axes: Floats, step: float) ->
         both = along(columns[i] + columns[j]) - along(columns[i] - columns[j])
         matrix[i, j] = matrix[j, i] = both / 4
     return matrix
+
+
+def _fall(
+    log_density: LogDensity, at: Floats, axes: Floats, top: float, unit: float, step: Floats
+) -> float:
+    return (top - log_density(at + axes @ step)) / unit
 
 
 def _first_axes(at: Floats) -> Floats:

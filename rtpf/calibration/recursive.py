@@ -12,11 +12,13 @@ from numpy.typing import ArrayLike
 from rtpf.arrays import Floats
 from rtpf.calibration.factor import Factor, triangle
 from rtpf.calibration.guard import Guard
+from rtpf.calibration.held import Held, step_scale
 from rtpf.calibration.information import Information
-from rtpf.calibration.report import Named, names_for
+from rtpf.calibration.named import Named, names_for
+from rtpf.calibration.report import intervals
 from rtpf.calibration.saving import restored, saved
 from rtpf.calibration.weighting import finite, prior_rows, whitener
-from rtpf.calibration.window import Held, curved, gauss_newton, leverages, step_scale, still_linear
+from rtpf.calibration.window import Window
 from rtpf.kernels import triangles
 
 
@@ -56,15 +58,17 @@ class RecursiveMAP(Named):
         if not 0 < forgetting <= 1:
             raise ValueError(f"forgetting must be above 0 and at most 1, not {forgetting}")
         self._drift, self._forgetting = np.broadcast_to(self._drift, size), forgetting
-        self._joint, self._guard = (
-            5 * size if joint is None else joint,
-            Guard(size) if robust else None,
-        )
-        self._settle(Information(start, prior_rows(cov, size)))
+        self._guard = Guard(size) if robust else None
+        known = Information(start, prior_rows(cov, size))
+        self._window = Window(known, 5 * size if joint is None else joint)
+
+    @property
+    def _known(self) -> Information:
+        return self._window.known
 
     @property
     def mean(self) -> Floats:
-        return self._known.mean()
+        return self._window.known.mean()
 
     @property
     def cov(self) -> Floats:
@@ -78,10 +82,6 @@ class RecursiveMAP(Named):
             return self._known.root().copy()
         values, vectors = np.linalg.eigh(np.nan_to_num(self.cov, posinf=0.0))
         return np.asarray(vectors * np.sqrt(np.maximum(values, 0.0)))
-
-    @property
-    def _estimate(self) -> tuple[Floats, Floats]:
-        return self.mean, self.cov
 
     @property
     def dof(self) -> float:
@@ -126,7 +126,7 @@ class RecursiveMAP(Named):
 
     def interval(self, probability: float = 0.95) -> dict[str, tuple[float, float]]:
         """By Student's t, so that it holds when the noise level comes from few readings."""
-        return self._interval(probability, self.dof)
+        return intervals(self, probability, self.dof)
 
     def update(
         self,
@@ -141,11 +141,11 @@ class RecursiveMAP(Named):
         `noise_cov` and `weights` are a number, one for each channel, or a matrix. With no
         `noise_cov` the level is estimated; then no reading may have one.
         """
-        known, observed = self._known, np.array(reading, float).ravel()
+        known, observed = self._window.known, np.array(reading, float).ravel()
         rows, channels = np.array(regressors, float, order="C"), len(observed)
         if rows.size != channels * known.size or (channels > 1 < known.size != rows.shape[-1]):
             raise ValueError(f"regressors must be {channels} x {known.size}, not {rows.shape}")
-        if weights is not None or self._guard or self._early:
+        if weights is not None or self._guard or self._window.held:
             rows = finite(rows, "the regressors").reshape(channels, -1)
             held = self._hold(observed, rows.__matmul__, lambda at: rows, noise_cov, weights)
             return self._take(held, linear=True)
@@ -186,48 +186,28 @@ class RecursiveMAP(Named):
         if not 0 <= dt < math.inf:
             raise ValueError(f"dt must be finite and not negative, not {dt}")
         if dt and self._memory < math.inf:
-            self._forget(math.exp(-dt / self._memory))
+            self._window.forget(math.exp(-dt / self._memory))
         if dt and np.count_nonzero(self._drift):
-            steps = self._drift * math.sqrt(dt)
-            if self._early:
-                # Readings can be solved together only while the parameters are about the same.
-                self._wandered += float(np.sum((self._known.total[:-1, :-1] * steps) ** 2))
-                if self._wandered > 0.1:
-                    self._settle(self._known)
-                else:
-                    self._before.drift(steps)
-            self._known.drift(steps)
+            self._window.drift(self._drift * math.sqrt(dt))
 
     def state(self) -> dict[str, Any]:
         """Plain data for `restore`. Readings still held are saved as they are now linearised."""
-        return saved(self._known, self._joint)
+        return saved(self._known, self._window.room)
 
     def restore(self, state: Mapping[str, Any]) -> None:
         """Go on from a `state`. Raises ValueError, and changes nothing, if it does not fit."""
-        known, self._joint = restored(state, self._known.size)
-        self._guard = Guard(known.size) if self._guard else None
-        self._settle(known)
+        size = len(self.names)
+        self._window = Window(*restored(state, size))
+        self._guard = Guard(size) if self._guard else None
 
     def _readings(self) -> Floats:
         level, dof = self._known.level()
         return self._known.readings[:-1, :-1] * (1 / level if dof else 0.0)
 
-    def _settle(self, known: Information) -> None:
-        self._known = self._before = known
-        self._early: list[Held] = []
-        self._wandered, self._stale = 0.0, False
-
     def _estimate_level(self, estimated: bool) -> None:
         if self._known.estimated != estimated and self._known.count:
             raise ValueError("give noise_cov with every reading or with none")
         self._known.estimated = estimated
-
-    def _forget(self, factor: float) -> None:
-        self._known.forget(factor)
-        if self._early:
-            self._before.forget(factor)
-            for each in self._early:
-                each.fade(factor)
 
     def _hold(
         self,
@@ -249,56 +229,16 @@ class RecursiveMAP(Named):
     @np.errstate(all="ignore")
     def _take(self, reading: Held, linear: bool) -> bool:
         at = self.mean
-        scale = at if reading.jacobian and not self._early else step_scale(self._known, at)
+        scale = at if reading.jacobian and not self._window.held else step_scale(self._known, at)
         reading.linearise(at, scale)
         if self._forgetting < 1:
-            self._forget(self._forgetting)
+            self._window.forget(self._forgetting)
         admitted = self._guard is None or self._guard.admits(self._known, reading)
         if admitted and linear:
-            reading.add_to(self._known)
-            if self._early:
-                reading.add_to(self._before)
+            self._window.add_linear(reading)
         elif admitted:
-            admitted = self._make_room(reading)
-            if admitted:
-                self._solve(reading, at, scale)
+            admitted = self._window.add_nonlinear(reading, at, scale)
         if self._guard and (better := self._guard.overrule(self._known)):
-            self._settle(better)
+            self._window.settle(better)
             return True
         return admitted
-
-    def _make_room(self, reading: Held) -> bool:
-        """Keep a full window open while it is too early to linearise, as when a sensor has stood
-        still. It then holds the most telling readings; False if this is not one of them."""
-        if self._joint == 1 and self._early and curved(reading, self._known):
-            worth = leverages([*self._early, reading], self._known)
-            if (
-                worth[-1] <= 2 * worth.min()
-                and not self._known.factor().blind_to(reading.slope).any()
-            ):
-                return False
-            del self._early[worth[:-1].argmin()]
-            self._joint, self._stale = 2, True
-        return True
-
-    def _solve(self, reading: Held, at: Floats, scale: Floats) -> None:
-        known = gauss_newton(self._known, [reading], at, scale, shortcut=True)
-        if self._early or self._stale:
-            together, mean = [*self._early, reading], known.mean()
-            if (
-                self._joint == 1
-                or self._stale
-                or not still_linear(together, mean, 10 * known.level()[0])
-            ):
-                start = min(at, mean, key=lambda point: _squares(together, point))
-                known = gauss_newton(self._before, together, start, scale)
-        self._joint, self._stale = max(self._joint - 1, 0), False
-        if self._joint:
-            self._known = known
-            self._early.append(reading)
-        else:
-            self._settle(known)
-
-
-def _squares(readings: list[Held], at: Floats) -> float:
-    return float(np.nan_to_num(sum(np.sum(r.residual(at) ** 2) for r in readings), nan=np.inf))

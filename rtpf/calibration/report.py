@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,51 +10,23 @@ import numpy as np
 
 from rtpf.arrays import Flags, Floats
 from rtpf.calibration.factor import BOUNDLESS, Factor, triangle
+from rtpf.calibration.named import Named
 from rtpf.calibration.priors import Prior
 from rtpf.calibration.sampling import sample
 
 
-class Named:
-    """Parameters and their error covariance, by name. Unnamed ones are "p0", "p1" and so on."""
+def intervals(estimate: Named, probability: float, dof: float) -> dict[str, tuple[float, float]]:
+    """By Student's t with `dof` degrees of freedom."""
+    from scipy.special import stdtrit
 
-    names: tuple[str, ...]
-
-    @property
-    def _estimate(self) -> tuple[Floats, Floats]:
-        raise NotImplementedError
-
-    @property
-    def value(self) -> dict[str, float]:
-        return dict(zip(self.names, self._estimate[0].tolist(), strict=True))
-
-    @property
-    def std(self) -> dict[str, float]:
-        return dict(zip(self.names, np.sqrt(self._estimate[1].diagonal()).tolist(), strict=True))
-
-    def _interval(self, probability: float, dof: float) -> dict[str, tuple[float, float]]:
-        from scipy.special import stdtrit
-
-        reach, std = float(stdtrit(max(dof, 1), tails(probability)[1])), self.std
-        return {k: (x - reach * std[k], x + reach * std[k]) for k, x in self.value.items()}
-
-    def __repr__(self) -> str:
-        std = self.std
-        values = ", ".join(f"{name}={x:.6g}±{std[name]:.2g}" for name, x in self.value.items())
-        return f"{type(self).__name__}({values})"
+    reach, std = float(stdtrit(max(dof, 1), _tails(probability)[1])), estimate.std
+    return {k: (x - reach * std[k], x + reach * std[k]) for k, x in estimate.value.items()}
 
 
-def tails(probability: float) -> tuple[float, float]:
+def _tails(probability: float) -> tuple[float, float]:
     if not 0 < probability < 1:
         raise ValueError(f"the probability must be between 0 and 1, not {probability}")
     return (1 - probability) / 2, (1 + probability) / 2
-
-
-def names_for(names: Sequence[str] | None, size: int) -> tuple[str, ...]:
-    if names is None:
-        return tuple(f"p{index}" for index in range(size))
-    if len(set(names)) != size or len(names) != size:
-        raise ValueError(f"names must be {size} different words, not {names!r}")
-    return tuple(names)
 
 
 class Posterior(Named):
@@ -64,23 +36,22 @@ class Posterior(Named):
     is if the samples are worth a hundred independent ones. `fit` has the bounds.
     """
 
+    mean: Floats
+    cov: Floats
+
     def __init__(self, fit: Fit, samples: Floats, weights: Floats) -> None:
         self.names, self.samples, self.weights, self.fit = fit.names, samples, weights, fit
-        self.mean: Floats = weights @ samples
+        self.mean = weights @ samples
         gaps = samples - self.mean
-        self.cov: Floats = gaps.T * weights @ gaps
+        self.cov = gaps.T * weights @ gaps
         self.error: Floats = np.sqrt(weights**2 @ gaps**2)
         self.effective_size = float(1 / (weights @ weights))
         self.converged = self.effective_size >= 100
 
-    @property
-    def _estimate(self) -> tuple[Floats, Floats]:
-        return self.mean, self.cov
-
     def interval(self, probability: float = 0.95) -> dict[str, tuple[float, float]]:
         """Between the posterior's quantiles."""
         ends = np.quantile(
-            self.samples, tails(probability), axis=0, weights=self.weights, method="inverted_cdf"
+            self.samples, _tails(probability), axis=0, weights=self.weights, method="inverted_cdf"
         )
         return {
             name: (low, high) for name, (low, high) in zip(self.names, ends.T.tolist(), strict=True)
@@ -116,10 +87,6 @@ class Fit(Named):
     dof: float = np.inf
 
     @property
-    def _estimate(self) -> tuple[Floats, Floats]:
-        return self.mean, self.cov
-
-    @property
     def converged(self) -> bool:
         return self.status == "converged"
 
@@ -134,7 +101,7 @@ class Fit(Named):
 
     def interval(self, probability: float = 0.95) -> dict[str, tuple[float, float]]:
         """By Student's t, so that it holds when the noise level comes from few readings."""
-        return self._interval(probability, self.dof)
+        return intervals(self, probability, self.dof)
 
     def mmse(self, seed: int = 0, draws: int = 20_000) -> Posterior:
         """The posterior's mean, by sampling. For a linear Gaussian model it is `mean`."""
@@ -158,7 +125,5 @@ class Fit(Named):
         if self._information:
             with np.errstate(all="ignore"):
                 points = prior.draw(np.random.default_rng(0), 1000, self.mean)
-                rows = (
-                    np.vstack([self._information(point) for point in points]) / len(points) ** 0.5
-                )
+                rows = np.vstack([*map(self._information, points)]) / len(points) ** 0.5
         return Factor(triangle(rows, prior.information_rows())).cov()

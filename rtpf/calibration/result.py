@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtpf.arrays import Floats
+from rtpf.calibration.named import Named
 from rtpf.errors import Refused
 from rtpf.fields import LARGEST, number
 from rtpf.kernels.kalman import is_covariance
 
 
-class Calibration:
+class Calibration(Named):
     """Absolute values by name, with their error covariance in the same order (default: exact).
 
     `version` rises with each new result, so that a repeated or late one can be told. Sensors
@@ -24,6 +25,9 @@ class Calibration:
     change of the parameters, by name, that the readings do not notice; `advice` says what would
     reveal it. `details` has plain data about the fit, such as the noise level that it found.
     """
+
+    mean: Floats
+    cov: Floats
 
     def __init__(
         self,
@@ -46,14 +50,6 @@ class Calibration:
         size = len(self.names)
         self.cov = np.zeros((size, size)) if cov is None else matrix(cov, "cov", size, size)
         self.factors = None if factors is None else matrix(factors, "factors", size, None)
-
-    @property
-    def value(self) -> dict[str, float]:
-        return dict(zip(self.names, self.mean.tolist(), strict=True))
-
-    @property
-    def std(self) -> dict[str, float]:
-        return dict(zip(self.names, np.sqrt(self.cov.diagonal()).tolist(), strict=True))
 
     def supersedes(self, held: Calibration) -> bool:
         """Whether it is newer, and no step back from the work of another calibrator.
@@ -93,9 +89,7 @@ class Calibration:
         return Calibration(newer.version, value, cov, newer.status, factors, details=details)
 
     def __repr__(self) -> str:
-        std = self.std
-        values = ", ".join(f"{name}={x:.6g}±{std[name]:.2g}" for name, x in self.value.items())
-        return f"Calibration(version={self.version}, {values}, status={self.status!r})"
+        return f"Calibration(version={self.version}, {self._listed()}, status={self.status!r})"
 
 
 def matrix(values: Any, name: str, *shape: int | None) -> Floats:

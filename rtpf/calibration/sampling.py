@@ -112,11 +112,8 @@ def _temper(
             new_logs, new_bases = target(moved), base(moved)
             gain = heat * (new_logs - logs) + (1 - heat) * (new_bases - bases)
             taken = np.log(rng.random(count)) < gain
-            points[taken], logs[taken], bases[taken] = (
-                moved[taken],
-                new_logs[taken],
-                new_bases[taken],
-            )
+            points[taken] = moved[taken]
+            logs[taken], bases[taken] = new_logs[taken], new_bases[taken]
             stride *= float(np.exp(taken.mean() - 0.3))
         if heat > 1 - 1e-12:
             break

@@ -78,9 +78,9 @@ def whitener(
         )
     square = (channels, channels)
     if matrices and channels > 1 and given in (square, (1, *square), (n, *square)):
-        return Whitener(matrix_root(array.reshape(-1, *square), name, name == "weights"))
+        return Whitener(_matrix_root(array.reshape(-1, *square), name, name == "weights"))
     if matrices and channels == 1 < n and given == (n, n):
-        return Whitener(matrix_root(array, name, name == "weights"), across=True)
+        return Whitener(_matrix_root(array, name, name == "weights"), across=True)
     if given in ((n,), (n, 1), (n, 1, 1), (n, channels)):
         array = array.reshape(n, -1)
     elif array.size == 1 or given in ((channels,), (1, channels)):
@@ -96,7 +96,7 @@ def whitener(
     return Whitener(1 / (array if name == "noise_std" else np.sqrt(array)))
 
 
-def matrix_root(matrices: Floats, name: str, weight: bool = False) -> Floats:
+def _matrix_root(matrices: Floats, name: str, weight: bool = False) -> Floats:
     """W with W.T @ W equal to a `weight`, which may be singular, or to a covariance's inverse."""
     scale = np.sqrt(np.abs(np.diagonal(matrices, axis1=-2, axis2=-1)))[..., None, :]
     scale = np.where(scale > 0, scale, 1.0)
@@ -123,5 +123,5 @@ def prior_rows(cov: ArrayLike, size: int) -> Floats:
     known = matrix.diagonal() != np.inf
     rows = np.zeros((known.sum(), size))
     block = finite(matrix[np.ix_(known, known)], "the prior's cov")
-    rows[:, known] = matrix_root(block, "the prior's cov")
+    rows[:, known] = _matrix_root(block, "the prior's cov")
     return rows

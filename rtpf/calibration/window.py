@@ -1,99 +1,88 @@
-"""Readings that a recursion still holds, so that it can linearise them again."""
+"""A recursion's first nonlinear readings, which are solved together."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from rtpf.arrays import Floats
+from rtpf.calibration.held import Held, gauss_newton, still_linear
 from rtpf.calibration.information import Information
-from rtpf.derivatives import differentiate
-
-_CLOSE = 1e-3  # deviations
-_DIFFERENCES = 1e-8  # the relative error of a Jacobian that is not given
 
 
-@dataclass(eq=False)
-class Held:
-    """observed = function(parameters) + noise. `whiten` is a root of the weight that it is fitted
-    with; `noise`, if the two differ, is a root of the inverse of its covariance."""
+class Window:
+    """All that is `known`, with the readings in it that are still `held` to be linearised again.
 
-    observed: Floats
-    function: Callable[[Floats], ArrayLike]
-    jacobian: Callable[[Floats], ArrayLike] | None
-    whiten: Floats
-    noise: Floats | None
+    It closes for good after `room` more nonlinear readings.
+    """
 
-    @property
-    def standard(self) -> Floats:
-        """Takes the reading to units of its noise."""
-        return self.whiten if self.noise is None else self.noise
+    def __init__(self, known: Information, room: int) -> None:
+        self.room = room
+        self.settle(known)
 
-    def residual(self, at: Floats) -> Floats:
-        return self.whiten @ self.error(at)
+    def settle(self, known: Information) -> None:
+        """Go on from `known`, holding nothing."""
+        self.known = self._before = known  # with the held readings, and without them
+        self.held: list[Held] = []
+        self._wandered = 0.0
 
-    def error(self, at: Floats) -> Floats:
-        try:
-            return np.asarray(self.observed - np.ravel(self.function(at)))
-        except (ArithmeticError, ValueError):  # as `math` raises outside a function's domain
-            return np.full(len(self.observed), np.nan)
+    def forget(self, factor: float) -> None:
+        self.known.forget(factor)
+        if self.held:
+            self._before.forget(factor)
+            for each in self.held:
+                each.fade(factor)
 
-    def linearise(self, at: Floats, scale: Floats) -> None:
-        def columns(points: Floats) -> Floats:
-            values = [self.function(point) for point in points.T.copy()]
-            return np.array(values, dtype=float).reshape(len(values), -1).T
+    def drift(self, steps: Floats) -> None:
+        if self.held:
+            # Readings can be solved together only while the parameters are about the same.
+            self._wandered += float(np.sum((self.known.total[:-1, :-1] * steps) ** 2))
+            if self._wandered > 0.1:
+                self.settle(self.known)
+            else:
+                self._before.drift(steps)
+        self.known.drift(steps)
 
-        if self.jacobian is None:
-            value, slope = differentiate(columns, at, scale, [])
+    def add_linear(self, reading: Held) -> None:
+        reading.add_to(self.known)
+        if self.held:
+            reading.add_to(self._before)
+
+    def add_nonlinear(self, reading: Held, at: Floats, scale: Floats) -> bool:
+        """`reading` has been linearised `at` the estimate. Returns False if it was left out.
+
+        A full window stays open while it is too early to linearise, as when a sensor has stood
+        still. It then holds the most telling readings.
+        """
+        crowded = self.room == 1 and bool(self.held) and _curved(reading, self.known)
+        if crowded and not self._make_room(reading):
+            return False
+        known = gauss_newton(self.known, [reading], at, scale, shortcut=True)
+        if self.held or crowded:
+            together, mean = [*self.held, reading], known.mean()
+            if self.room == 1 or crowded or not still_linear(together, mean, 10 * known.level()[0]):
+                start = min(at, mean, key=lambda point: _squares(together, point))
+                known = gauss_newton(self._before, together, start, scale)
+        self.room = max(self.room - 1, 0)
+        if self.room:
+            self.known = known
+            self.held.append(reading)
         else:
-            value, slope = np.ravel(self.function(at)), np.asarray(self.jacobian(at), dtype=float)
-        if value.shape != self.observed.shape or slope.size != len(value) * len(at):
-            raise ValueError(
-                f"the function must give {len(self.observed)} values, and its Jacobian {len(at)} "
-                "slopes for each"
-            )
-        if not (np.isfinite(value).all() and np.isfinite(slope).all()):
-            raise ValueError("the function or its Jacobian must be finite")
-        self.at, self.gap, self.slope = at, self.observed - value, slope.reshape(len(value), -1)
+            self.settle(known)
+        return True
 
-    def predicted(self, at: Floats) -> Floats:
-        """The residual, going by the last linearisation."""
-        return self.whiten @ (self.gap - self.slope @ (at - self.at))
-
-    def fade(self, factor: float) -> None:
-        self.whiten = self.whiten * factor**0.5
-        self.noise = None if self.noise is None else self.noise * factor**0.5
-
-    def add_to(self, known: Information) -> None:
-        if self.jacobian is None:
-            known.error = _DIFFERENCES
-        stack = np.column_stack([self.slope, self.gap + self.slope @ (self.at - known.origin)])
-        weighted = self.whiten @ stack
-        if self.noise is None:
-            known.absorb(weighted[self.whiten.any(axis=1)], weighted[self.whiten.any(axis=1)])
-            return
-        rows = weighted[:, :-1]
-        spread = np.linalg.solve(self.noise.T, self.whiten.T @ rows)
-        known.absorb(weighted, self.noise @ stack)
-        known.add_excess(spread.T @ spread - rows.T @ rows)
+    def _make_room(self, reading: Held) -> bool:
+        """Let go of the least telling reading, if this one tells much more."""
+        worth = _leverages([*self.held, reading], self.known)
+        if worth[-1] <= 2 * worth.min() and not self.known.factor().blind_to(reading.slope).any():
+            return False
+        del self.held[worth[:-1].argmin()]
+        self.room += 1
+        return True
 
 
-def step_scale(known: Information, at: Floats) -> Floats:
-    """The range over which each parameter matters, for differences."""
-    std, alone = np.sqrt(known.cov().diagonal()), np.linalg.norm(known.total[:-1, :-1], axis=0)
-    alone = np.where(alone > 0, 1 / alone, 0.1 * (at == 0))
-    return np.asarray(np.minimum(0.1 * std, np.maximum(0.1 * alone, 0.01 * np.abs(at))))
-
-
-def still_linear(readings: Sequence[Held], at: Floats, level: float) -> bool:
-    gaps = np.concatenate([each.residual(at) - each.predicted(at) for each in readings])
-    return bool(np.linalg.norm(gaps) <= _CLOSE * level)
-
-
-def curved(reading: Held, known: Information) -> bool:
+def _curved(reading: Held, known: Information) -> bool:
     """Whether its linearisation is off by more than its noise where the parameters may yet be."""
     axes = known.root().T
     if len(known.prior) < known.size:
@@ -103,46 +92,11 @@ def curved(reading: Held, known: Information) -> bool:
     return not np.max(gaps) <= known.level()[0]
 
 
-def leverages(readings: Sequence[Held], known: Information) -> Floats:
+def _leverages(readings: Sequence[Held], known: Information) -> Floats:
     """How much of what is known each reading accounts for."""
     root = known.root()
     return np.array([np.sum((each.whiten @ each.slope @ root) ** 2) for each in readings])
 
 
-def gauss_newton(
-    before: Information, readings: Sequence[Held], at: Floats, scale: Floats, shortcut: bool = False
-) -> Information:
-    """`before` with the readings added, linearised where they and it fit best.
-
-    With `shortcut`, they have been linearised `at` the start, which is kept if it proves good.
-    """
-    for turn in range(30):
-        after = before.copy()
-        for each in readings:
-            if turn or not shortcut:
-                each.linearise(at, scale)
-            each.add_to(after)
-        step, level = after.mean() - at, after.level()[0]
-        if np.linalg.norm(after.total[:-1, :-1] @ step) < _CLOSE:
-            return after
-        if shortcut and still_linear(readings, at + step, level):
-            return after
-        known = before.total
-        if before.estimated:
-            known = np.vstack([before.prior_triangle, before.readings / level])
-
-        def cost(point: Floats, known: Floats = known, level: float = level) -> float:
-            misfit = known[:, :-1] @ (point - before.origin) - known[:, -1]
-            residuals = np.concatenate([each.residual(point) for each in readings]) / level
-            return float(misfit @ misfit + residuals @ residuals)
-
-        present = cost(at)
-        for _ in range(30):
-            if cost(at + step) < present:
-                break
-            step /= 2
-        else:
-            break
-        at = at + step
-    after.move_to(at)
-    return after
+def _squares(readings: Sequence[Held], at: Floats) -> float:
+    return float(np.nan_to_num(sum(np.sum(r.residual(at) ** 2) for r in readings), nan=np.inf))
