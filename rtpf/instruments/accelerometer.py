@@ -7,8 +7,7 @@ import numpy as np
 from rtpf.arrays import Floats, Indices
 from rtpf.calibration.batch import fit_linear
 from rtpf.calibration.result import Calibration
-from rtpf.instruments.base import Data, positive
-from rtpf.instruments.curves import stack
+from rtpf.instruments.base import Data, positive, stack
 from rtpf.instruments.ellipsoid import fit_ellipsoid
 from rtpf.instruments.magnetometer import turning_advice
 from rtpf.instruments.poses import Pose, average, face, labelled, still_stretches, tally
@@ -17,7 +16,7 @@ from rtpf.instruments.solution import Solution, widening
 from rtpf.instruments.surface import shape_of
 from rtpf.instruments.triad import AXES, INERTIAL, REFERENCES, Triad, vectors
 
-MOST_POSES = 300  # a reference that changes more often is a moving one
+_MOST_POSES = 300  # a reference that changes more often is a moving one
 _FACES = "Hold the sensor still on each of its six faces."
 
 
@@ -45,12 +44,12 @@ class Accelerometer(Triad):
                 return self._from_norms(readings)
             readings, truth = readings[known], self.gravity * faces[known]
         edges = runs(truth)
-        if len(edges) <= MOST_POSES and np.median(np.diff(edges)) > 2:
+        if len(edges) <= _MOST_POSES and np.median(np.diff(edges)) > 2:
             groups = np.split(np.arange(len(truth)), edges[1:-1])
         else:
             keys = truth @ [1.0, np.e, np.pi**2]
             values = np.unique(keys)
-            if len(values) > MOST_POSES:
+            if len(values) > _MOST_POSES:
                 return self._against(readings, truth, _FACES)
             groups = [np.flatnonzero(keys == value) for value in values]
         poses = [average(readings[rows]) for rows in groups]

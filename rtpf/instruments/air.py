@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 from rtpf.arrays import Floats
 from rtpf.calibration.result import Calibration
 from rtpf.fields import number
-from rtpf.instruments.base import Column, Data, Instrument, positive, report, select
-from rtpf.instruments.curves import READING, REFERENCE, TEMPERATURE, Affine, Polynomial, stack
+from rtpf.instruments.base import Column, Data, Instrument, positive, report, select, stack
+from rtpf.instruments.curves import READING, REFERENCE, TEMPERATURE, Affine, Polynomial
 from rtpf.instruments.function import solve
 
-WIND = 10.0  # m/s, the deviation of a wind that the flight does not reveal
+_WIND = 10.0  # m/s, the deviation of a wind that the flight does not reveal
 
 
 class Barometer(Affine):
@@ -117,16 +117,16 @@ class Pitot(Instrument):
         solution = solve(lambda p, rows: predict(basis @ p, rows), data, start, free).linear(basis)
         now = np.mean(predict(solution.mean, data) - self.bias)
         for axis in axes.T[~seen]:
-            blown = [predict(solution.mean + np.r_[0, way * axis], data) for way in (-WIND, WIND)]
+            blown = [predict(solution.mean + np.r_[0, way * axis], data) for way in (-_WIND, _WIND)]
             change = np.mean(blown[0] - blown[1]) / 2 / now * solution.mean[0]
-            solution = solution.blinded(np.r_[change, WIND * axis][None])
+            solution = solution.blinded(np.r_[change, _WIND * axis][None])
         scale = abs(solution.mean[0]) or 1.0
         return report(
             self.names[1:],
             solution,
             precise=solution.cov[0, 0] < (0.05 * scale) ** 2,
             advice="Fly full circles, so that the wind can be told from the scale.",
-            units=np.array([scale, WIND, WIND]),
+            units=np.array([scale, _WIND, _WIND]),
         )
 
     def correct(self, calibration: Calibration, columns: Mapping[str, ArrayLike]) -> Data:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from rtpf.arrays import Floats, Indices
 from rtpf.calibration.result import Calibration
 from rtpf.fields import LARGEST, number
+from rtpf.functions import record
 from rtpf.instruments.rows import cells, evenly
 from rtpf.instruments.solution import Solution
 
@@ -99,6 +100,21 @@ class Instrument(ABC):
 
 def select(data: Data, rows: Any) -> Data:
     return {name: values[rows] for name, values in data.items()}
+
+
+def parameters(calibration: Calibration) -> Any:
+    """A calibration's values as attributes, as an instrument's `expected` takes them."""
+    return record("parameters", calibration.names)._make(calibration.mean.tolist())
+
+
+def stack(data: Mapping[str, ArrayLike], names: Sequence[str]) -> Floats | None:
+    """The named columns side by side, or None if there is none of them."""
+    missing = [name for name in names if name not in data]
+    if len(missing) == len(names):
+        return None
+    if missing:
+        raise ValueError(f"the columns {list(names)} go together, but {missing[0]!r} is missing")
+    return np.column_stack([np.asarray(data[name], float) for name in names])
 
 
 def positive(value: Any, name: str) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 from rtpf.arrays import Floats, Indices
 from rtpf.calibration.result import Calibration
 from rtpf.instruments.base import Column, Data, report
+from rtpf.instruments.magnetometer import Magnetometer
 from rtpf.instruments.rows import deviation
 from rtpf.instruments.solution import Solution, regress
 from rtpf.instruments.triad import AXES, OFFSETS, READINGS, Triad, vectors
@@ -31,7 +32,7 @@ class Compass(Triad):
 
     names = (*OFFSETS, "field_north", "field_east", "field_down")
     columns = (*READINGS, *(Column(name, reference=True, angle=True) for name in _ANGLES))
-    hints = ("magnetometer", "mag", "compass", "m", "b")
+    hints = Magnetometer.hints
 
     def __init__(self, mounting: Sequence[float] = (0.0, 0.0, 0.0)) -> None:
         self.mounting = mounted(mounting)

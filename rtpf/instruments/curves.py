@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from math import comb
 from typing import Any
 
@@ -12,8 +12,7 @@ from numpy.typing import ArrayLike
 from rtpf.arrays import Floats
 from rtpf.calibration.result import Calibration
 from rtpf.fields import number
-from rtpf.functions import record
-from rtpf.instruments.base import Column, Data, Instrument, report
+from rtpf.instruments.base import Column, Data, Instrument, parameters, report
 from rtpf.instruments.solution import regress
 
 READING = Column("reading", aliases=("measured", "measurement", "raw", "output", "sensor", "value"))
@@ -123,21 +122,6 @@ class Affine(Polynomial):
 
     def _name(self, column: str, power: int) -> str:
         return ("bias", "scale")[power] if column == "reference" else super()._name(column, power)
-
-
-def parameters(calibration: Calibration) -> Any:
-    """A calibration's values as attributes, as an instrument's `expected` takes them."""
-    return record("parameters", calibration.names)._make(calibration.mean.tolist())
-
-
-def stack(data: Mapping[str, ArrayLike], names: Sequence[str]) -> Floats | None:
-    """The named columns side by side, or None if there is none of them."""
-    missing = [name for name in names if name not in data]
-    if len(missing) == len(names):
-        return None
-    if missing:
-        raise ValueError(f"the columns {list(names)} go together, but {missing[0]!r} is missing")
-    return np.column_stack([np.asarray(data[name], float) for name in names])
 
 
 def _few(values: Floats, degree: int) -> bool:

@@ -16,12 +16,13 @@ from functools import lru_cache
 import numpy as np
 
 from rtpf.arrays import Flags, Floats
-from rtpf.calibration.batch import fit, fit_linear
-from rtpf.instruments.rows import capped, cells, deviation, extent, runs, saturated, strided
+from rtpf.calibration.batch import fit
+from rtpf.instruments.rows import deviation, representative, strided
 from rtpf.instruments.solution import SEARCHED, Solution, assess, inliers
 from rtpf.instruments.surface import (
     Surface,
-    algebraic,
+    algebraic_ellipsoid,
+    algebraic_sphere,
     curvature,
     project,
     radius_of,
@@ -29,9 +30,9 @@ from rtpf.instruments.surface import (
     slopes_at,
 )
 
-MARGIN = 9.0  # the information that a direction needs, over that which noise feigns
-SHAPELESS = 0.15  # of the radius: points that scatter more lie on no surface
-REMOTE = 3.0  # radii: the deviation of an unobserved offset, as on a circle at a dip of 70°
+_MARGIN = 9.0  # the information that a direction needs, over that which noise feigns
+_SHAPELESS = 0.15  # of the radius: points that scatter more lie on no surface
+_REMOTE = 3.0  # radii: the deviation of an unobserved offset, as on a circle at a dip of 70°
 
 
 def fit_ellipsoid(
@@ -44,7 +45,7 @@ def fit_ellipsoid(
     is at least `floor`.
     """
     middle = np.median(points, axis=0)
-    points, spikes = _representative(points)
+    points, spikes = representative(points, SEARCHED)
     centre = points.mean(axis=0)
     size = float(np.sqrt(points.var(axis=0).sum()))
     if len(points) >= 4 and size > 1e-12 * np.abs(centre).max():
@@ -53,31 +54,17 @@ def fit_ellipsoid(
         if found is not None:
             found = found._replace(noise=found.noise * size, outliers=found.outliers + spikes)
             return found.linear(size * np.eye(9), np.r_[centre, np.zeros(6)])
-    radius = max(float(np.linalg.norm(middle)), REMOTE * size) or 1.0
+    radius = max(float(np.linalg.norm(middle)), _REMOTE * size) or 1.0
     sphere = np.repeat([0.0, radius, 0.0], 3)
     nothing = Solution(sphere, np.zeros((9, 9)), np.empty((0, 9)), size / 3**0.5, len(points))
-    return nothing.blinded(
-        radius * _prior(stretch, skew).T / np.repeat([REMOTE, 1], [4, 5])[:, None]
-    )
-
-
-def _representative(points: Floats) -> tuple[Floats, int]:
-    """The points without repeats, wild rows and most of each long rest; and how many were wild."""
-    points = points[runs(points)[:-1]]
-    distance, reach = extent(points)
-    near = ((distance <= 2.5 * reach) & ~saturated(points)) | (len(points) < 30)
-    near |= not near.any()
-    points = points[near]
-    # By the cell of the row before, so that a point's own noise has no say in whether it is used.
-    cell = np.roll(cells(points, reach / 8), 1)
-    points = points[capped(cell, max(10.0, 2 * float(np.quantile(np.bincount(cell), 0.9))))]
-    return points[strided(len(points), SEARCHED)], int(np.sum(~near))
+    shrink = np.repeat([_REMOTE, 1], [4, 5])[:, None]  # this radius is the offsets' whole reach
+    return nothing.blinded(radius * _prior(stretch, skew).T / shrink)
 
 
 def _prior(stretch: float, skew: float) -> Floats:
     """Columns of one deviation each at radius 1: offsets, size, two stretches and three skews."""
-    root = np.diag(np.repeat([REMOTE, 0.0, skew], 3))
-    root[3:6, 3] = REMOTE
+    root = np.diag(np.repeat([_REMOTE, 0.0, skew], 3))
+    root[3:6, 3] = _REMOTE
     root[3:6, 4:6] = stretch * np.array([[1, -1, 0], [1, 1, -2]]).T / np.sqrt([2, 6])
     return root
 
@@ -95,10 +82,10 @@ class _Search:
 
     def run(self, distance: float) -> Solution | None:
         """None if the points show no surface. `distance` is theirs from a reading of zero."""
-        sphere = self._sphere()
+        sphere = algebraic_sphere(self.points, self.robust, self.wobble)
         if (oval := self._far_from_round(sphere)) is not None:
             return self._finish(oval, distance)
-        if len(self.points) > 100 and self._noise(sphere) > 2.2 * SHAPELESS * radius_of(sphere):
+        if len(self.points) > 100 and self._noise(sphere) > 2.2 * _SHAPELESS * radius_of(sphere):
             return None
         for _ in range(2):
             sphere = self._improve(sphere, sphere, self._split(sphere, 4, self.blur)[0])
@@ -112,7 +99,7 @@ class _Search:
         points, misfit = self.points, self._noise(sphere)
         if len(points) < 9 or misfit < 0.02 * radius_of(sphere):
             return None
-        if (oval := algebraic(points, self.robust)) is None:
+        if (oval := algebraic_ellipsoid(points, self.robust)) is None:
             return None
         noise = self._noise(oval)
         if noise > min(misfit / 3, 0.1 * np.linalg.eigvalsh(shape_of(oval))[0]):
@@ -127,7 +114,7 @@ class _Search:
         for _ in range(3):
             seen, hidden = self._split(values, 9, self.blur)
             values = self._improve(anchor, values, seen)
-        if not self._noise(values) < SHAPELESS * radius_of(values):
+        if not self._noise(values) < _SHAPELESS * radius_of(values):
             return None
         good = self._inliers(self.all, values)
         self.points, self.robust = self.all[good], False
@@ -137,24 +124,9 @@ class _Search:
             return None
         found = self._errors(values, seen, hidden, distance)
         # A large, slow misfit is a field that changed, and a few stretches fit almost any shape.
-        if found.noise > SHAPELESS / 3 * axes.mean() and found.used < 18 * found.span:
+        if found.noise > _SHAPELESS / 3 * axes.mean() and found.used < 18 * found.span:
             return None
         return found._replace(outliers=int(np.sum(~good)))
-
-    def _sphere(self) -> Floats:
-        """A first sphere. Made-up points keep the centre of a flat recording in its plane."""
-        points = self.points
-        regressors = np.column_stack([2 * points, np.ones(len(points))])
-        squares = np.sum(points**2, axis=1)
-        if self.robust:
-            good = inliers(fit_linear(regressors, squares, robust=True).residuals.ravel(), 1.0)
-            regressors, squares = regressors[good], squares[good]
-        ridge = 2 * max(0.02, self.wobble) * np.sqrt(len(squares)) * np.eye(3, 4)
-        found = fit_linear(
-            np.vstack([regressors, ridge]), np.r_[squares, 0, 0, 0], noise_std=1.0
-        ).mean
-        radius = np.median(np.linalg.norm(points - found[:3], axis=1))
-        return np.concatenate([found[:3], np.repeat([radius, 0.0], 3)])
 
     def _noise(self, values: Floats) -> float:
         return deviation(project(self.points, values).distance)
@@ -183,7 +155,7 @@ class _Search:
         feigned = np.eye(count) * (max(noise, self.floor) ** 2 + 1e-10 * np.sum(slopes**2))
         for step in 1e-3 * radius * np.eye(3):
             change = (slopes_at(project(feet + step, values)) @ root - slopes) / (1e-3 * radius)
-            feigned += MARGIN * spread**2 * change.T @ change
+            feigned += _MARGIN * spread**2 * change.T @ change
         ratios, directions = eigh(slopes.T @ slopes, feigned)
         unseen = min(int(np.sum(ratios < 1)), count - 1)
         basis = root @ np.linalg.qr(directions)[0]

@@ -16,8 +16,8 @@ from rtpf.distributions import Distribution
 from rtpf.errors import ModelError
 from rtpf.fields import number
 from rtpf.functions import record
-from rtpf.instruments.base import Column, Data, Instrument, report, select
-from rtpf.instruments.curves import READING, REFERENCE, parameters
+from rtpf.instruments.base import Column, Data, Instrument, parameters, report, select
+from rtpf.instruments.curves import READING, REFERENCE
 from rtpf.instruments.rows import strided
 from rtpf.instruments.solution import SEARCHED, Solution, assess, linearised, plausible, widened
 from rtpf.instruments.uneven import find_uneven

@@ -10,8 +10,7 @@ from rtpf.arrays import Floats, Indices
 from rtpf.calibration.batch import fit_linear
 from rtpf.calibration.result import Calibration
 from rtpf.fields import number
-from rtpf.instruments.base import Data, positive
-from rtpf.instruments.curves import stack
+from rtpf.instruments.base import Data, positive, stack
 from rtpf.instruments.poses import Pose, average, face, labelled, still_stretches, tally, turn
 from rtpf.instruments.rows import extent, runs, strided
 from rtpf.instruments.solution import Solution, widening

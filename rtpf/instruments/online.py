@@ -16,6 +16,8 @@ from rtpf.fields import number, optional, required
 from rtpf.instruments.base import Data, Instrument, positive, select
 from rtpf.instruments.rows import runs
 
+_COUNTS = ("rows", "rows_used", "outliers")  # the details that add up over fits
+
 
 class Online:
     """An instrument's calibration, kept up to date from one row at a time.
@@ -64,15 +66,16 @@ class Online:
     def _checked(self, row: Mapping[str, Any]) -> dict[str, Any]:
         """The row's values. The first row decides which optional numbers there are."""
         values: dict[str, Any] = {}
-        for name, may_lack, _, text, *_ in self.instrument.columns:
-            if text:
+        for column in self.instrument.columns:
+            name = column.name
+            if column.text:
                 label = row.get(name) or ""
                 if not isinstance(label, str) or len(label) > 100:
                     raise Refused("not_a_label", f"{name!r} must be a short text")
                 values[name] = label
             elif name == "t":
                 continue
-            elif not may_lack or name in self._rows:
+            elif not column.optional or name in self._rows:
                 values[name] = required(row, name)
             elif not self._rows and (value := optional(row, name)) is not None:
                 values[name] = value
@@ -141,8 +144,7 @@ class Online:
         covs = [each.cov + np.diag(self._slack(each)) for each in (past, found)]
         estimator = RecursiveMAP(past.mean, covs[0])
         estimator.update(found.mean[seen], np.eye(len(past.mean))[seen], covs[1][seen][:, seen])
-        counts = ("rows", "rows_used", "outliers")
-        details = found.details | {k: past.details[k] + found.details[k] for k in counts}
+        details = found.details | {k: past.details[k] + found.details[k] for k in _COUNTS}
         value = dict(zip(found.names, estimator.mean.tolist(), strict=True))
         return _like(past, value=value, cov=estimator.cov, details=details)
 
@@ -172,7 +174,7 @@ class Online:
             then, fitted = matrix(state["times"], "times", 2).tolist()
             fresh, calibration = int(state["fresh"]), Calibration(**state["calibration"])
             past = state["past"] and Calibration(**state["past"])
-            if past and not all(past.details[k] >= 0 for k in ("rows", "rows_used", "outliers")):
+            if past and not all(past.details[k] >= 0 for k in _COUNTS):
                 raise ValueError("its counts are negative")
             if past:
                 calibration.updated(past)

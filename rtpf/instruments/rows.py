@@ -22,7 +22,7 @@ def cells(points: Floats, size: Floats | float) -> Indices:
     return np.unique(keys, return_inverse=True)[1].astype(np.int64)
 
 
-def capped(cell: Indices, cap: float) -> Indices:
+def _capped(cell: Indices, cap: float) -> Indices:
     """The rows, in order, that leave at most `cap` in a cell, evenly spaced through its time."""
     counts, order = np.bincount(cell), np.argsort(cell, kind="stable")
     rank = np.arange(len(cell)) - np.repeat(np.cumsum(counts) - counts, counts)
@@ -38,7 +38,7 @@ def evenly(cell: Indices, room: int) -> Indices:
     """At most `room` rows, in order, taken from the most crowded cells."""
     counts = np.bincount(cell)
     filled = np.cumsum(np.cumsum(np.bincount(counts)[::-1])[::-1][1:])  # under each cap from 1
-    rows = capped(cell, int(np.searchsorted(filled, room)) + 1)
+    rows = _capped(cell, int(np.searchsorted(filled, room)) + 1)
     return rows[strided(len(rows), room)]
 
 
@@ -51,7 +51,20 @@ def extent(points: Floats) -> tuple[Floats, float]:
     return distance, float(np.quantile(lasting, 0.995))
 
 
-def saturated(points: Floats) -> Flags:
+def representative(points: Floats, room: int) -> tuple[Floats, int]:
+    """The points without repeats, wild rows and most of each long rest; and how many were wild."""
+    points = points[runs(points)[:-1]]
+    distance, reach = extent(points)
+    near = ((distance <= 2.5 * reach) & ~_saturated(points)) | (len(points) < 30)
+    near |= not near.any()
+    points = points[near]
+    # By the cell of the row before, so that a point's own noise has no say in whether it is used.
+    cell = np.roll(cells(points, reach / 8), 1)
+    points = points[_capped(cell, max(10.0, 2 * float(np.quantile(np.bincount(cell), 0.9))))]
+    return points[strided(len(points), room)], int(np.sum(~near))
+
+
+def _saturated(points: Floats) -> Flags:
     """The rows in which a column is at the end of its range, where far too many rows are."""
     flags = np.zeros(len(points), bool)
     for column in (*points.T, *-points.T):

@@ -8,6 +8,7 @@ import numpy as np
 
 from rtpf.arrays import Floats
 from rtpf.calibration.batch import fit_linear
+from rtpf.instruments.solution import inliers
 
 _PAIRS = np.array([[0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]])
 
@@ -64,7 +65,23 @@ def curvature(surface: Surface, values: Floats) -> Floats:
     )
 
 
-def algebraic(points: Floats, robust: bool) -> Floats | None:
+def algebraic_sphere(points: Floats, robust: bool, wobble: float) -> Floats:
+    """The sphere through `points` (n, 3), which are centred and of unit spread.
+
+    Made-up points keep the centre of a flat recording in its plane, despite a `wobble` across it.
+    """
+    regressors = np.column_stack([2 * points, np.ones(len(points))])
+    squares = np.sum(points**2, axis=1)
+    if robust:
+        good = inliers(fit_linear(regressors, squares, robust=True).residuals.ravel(), 1.0)
+        regressors, squares = regressors[good], squares[good]
+    ridge = 2 * max(0.02, wobble) * np.sqrt(len(squares)) * np.eye(3, 4)
+    found = fit_linear(np.vstack([regressors, ridge]), np.r_[squares, 0, 0, 0], noise_std=1.0).mean
+    radius = np.median(np.linalg.norm(points - found[:3], axis=1))
+    return np.concatenate([found[:3], np.repeat([radius, 0.0], 3)])
+
+
+def algebraic_ellipsoid(points: Floats, robust: bool) -> Floats | None:
     """The quadric through `points` (n, 3), unless that is no ellipsoid or a very thin one."""
     # With the trace of the quadratic form held at 3, the centre may be anywhere.
     x, y, z = points.T

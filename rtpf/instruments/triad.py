@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 
 from rtpf.arrays import Floats
 from rtpf.calibration.result import Calibration
-from rtpf.instruments.base import Column, Data, Instrument, report
-from rtpf.instruments.curves import parameters
+from rtpf.instruments.base import Column, Data, Instrument, parameters, report
 from rtpf.instruments.solution import Solution, regress
 
 AXES = ("x", "y", "z")

@@ -66,6 +66,5 @@ def _weighted(slopes: Floats, residuals: Floats, shape: Floats) -> tuple[float, 
         left = target - rows @ step
         variance = max(np.sum((root * left) ** 2) / freedom, 1e-12 * variance)
     misfit = (_TAILS + 1) * np.log1p(left**2 / variance / _TAILS).sum() + freedom * np.log(variance)
-    return float(-misfit / 2 - np.log(shape).sum() - np.log(singular[:rank]).sum()), np.asarray(
-        step, float
-    )
+    score = -misfit / 2 - np.log(shape).sum() - np.log(singular[:rank]).sum()
+    return float(score), np.asarray(step, float)
