@@ -64,6 +64,12 @@ def test_every_spelling_gives_the_same_numbers(tmp_path, header, spelling):
     assert axes(tmp_path, SPELLINGS[spelling](header + CLEAN)).tolist() == VALUES.tolist()
 
 
+@pytest.mark.parametrize("cut", ["", "1.5,-2"])
+def test_the_zeros_that_a_logger_leaves_at_a_power_cut_are_no_data(tmp_path, cut):
+    table, _ = read(tmp_path, 100 * CLEAN + cut + 200_000 * "\0")
+    assert (table.numbers(2).tolist(), table.footer) == (100 * VALUES[:, 2].tolist(), [801])
+
+
 def test_gzip_and_joined_files(tmp_path):
     (path := tmp_path / "table.csv.GZ").write_bytes(gzip.compress(2 * f"x,y,z\n{CLEAN}".encode()))
     assert Table(path).numbers(2).tolist() == 2 * VALUES[:, 2].tolist()

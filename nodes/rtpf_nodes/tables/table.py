@@ -98,7 +98,10 @@ class Table:
         layout, end = self.layout, len(lines)
         while end > skip:
             line = lines[end - 1]
-            row: list[str] = next(reader([line], layout.separator), [])
+            try:
+                row: list[str] = next(reader([line], layout.separator), [])
+            except csv.Error:  # too long for a cell, like the zeros left by a power cut
+                row = [line]
             if (given := trimmed(row)) and not COMMENT.match(line):
                 cut = len(row) < self.width and (layout.separator == " " or line[-1] != "\n")
                 data = is_data(given, layout.numeric) and not _SUMMARY.fullmatch(given[0])
