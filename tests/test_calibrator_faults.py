@@ -226,6 +226,16 @@ def test_n7_vehicles_are_apart_capped_and_expired():
     assert not back.supersedes(held)
 
 
+def test_no_version_is_given_twice_after_a_kill_by_a_vehicle_that_had_none():
+    fleet, leap = build(), 1000
+    fleet.restore(build().state(), 5 * leap)  # after earlier kills
+    fleet.take("uav1/truth", {"t": -1.0, "h": 0.0})
+    saved = json.loads(json.dumps(fleet.state()))
+    lost = fed(fleet, flight(vehicle="uav1/")).calibration(f"uav1/{BARO}")
+    (again := build()).restore(saved, leap)
+    assert fed(again, flight(5, vehicle="uav1/")).calibration(f"uav1/{BARO}").version > lost.version
+
+
 def test_a_calibrator_without_its_state_takes_over_once_it_is_as_good():
     pf, fleet = ParticleFilter(MODEL), build()
     pf.calibrate("baro", Calibration(5000, {"bias": BIAS}, [[NOISE**2 / 100]]))

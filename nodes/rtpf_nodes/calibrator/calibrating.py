@@ -7,7 +7,7 @@ from rtpf import Calibration, Model, ModelError, Refused
 from rtpf.innovation import Innovation
 from rtpf_nodes import messages
 from rtpf_nodes.calibrator.fits import Fits
-from rtpf_nodes.calibrator.job import Plan, Timing
+from rtpf_nodes.calibrator.job import Job, Plan, Timing
 from rtpf_nodes.calibrator.ordering import Entry, Ordering
 from rtpf_nodes.recent import Recent
 from rtpf_nodes.tally import Tally
@@ -18,10 +18,7 @@ _EXPECTED = ("gated", "held", "empty", "no_truth", "shared", "frozen", "referenc
 
 
 class Calibrating:
-    """`plans` says how each sensor is calibrated. `topics` are the messages that it needs.
-
-    The methods that change calibrations return their sensors.
-    """
+    """Feeds its `fits` in order of time. Methods that change calibrations return their sensors."""
 
     def __init__(
         self,
@@ -71,10 +68,9 @@ class Calibrating:
         if not self._innovations.add(key, innovation.t):
             raise Refused("duplicate", "the same innovation came before")
         changed = []
-        if fits.top < innovation.version < 2**52:
-            changed = [
-                each for name in fits.modelled for each in fits.overtake(name, innovation.version)
-            ]
+        if innovation.version > fits.top:
+            for name in fits.modelled:
+                changed += fits.overtake(name, innovation.version)
         fit = partial(fits.calibrator.against_filter, innovation)
         return fits.renew(fits.modelled) if self._attempt(sensor, innovation.t, fit) else changed
 
@@ -108,10 +104,13 @@ class Calibrating:
         """What has come so far is not to be paired with anything that follows."""
         self._fit(hurry=True)
         for job in self._jobs.values():
-            self.tally.counts["no_truth"] += job.waiting
-            job.restart()
+            self._restart(job)
         if self.fits.calibrator:
             self.fits.calibrator.restart_time()
+
+    def _restart(self, job: Job) -> None:
+        self.tally.counts["no_truth"] += job.waiting
+        job.restart()
 
     def settle(self, final: bool = True) -> list[str]:
         """Use all the readings that can be used now. If `final`, no more will come."""
@@ -158,8 +157,7 @@ class Calibrating:
         changed = [] if hurry else self.settle(final=False)
         for name in sensors if action == "reset" or hurry else ():
             if job := self._jobs.get(name):
-                self.tally.counts["no_truth"] += job.waiting
-                job.restart()
+                self._restart(job)
         carry_out = {"freeze": self.fits.freeze, "thaw": self.fits.thaw, "reset": self.fits.reset}
         return list(dict.fromkeys(changed + carry_out[action](sensors)))
 

@@ -5,11 +5,14 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from rtpf import Calibration, Calibrator, Model, ModelError
+from rtpf.model import MOTION
 from rtpf_nodes.calibrator.instrument_job import InstrumentJob
 from rtpf_nodes.calibrator.job import Job, Plan, Timing
 from rtpf_nodes.calibrator.model_jobs import MotionJob, SensorJob
 from rtpf_nodes.messages import from_calibration, to_calibration
 from rtpf_nodes.wire import Fields
+
+_HIGHEST = 2**52  # of others' versions: ours must go on from there, and stay exact as floats
 
 
 class Fits:
@@ -44,7 +47,7 @@ class Fits:
         if model is None:
             raise ValueError(f"{self.modelled[0]!r} needs a `kind`, or the rig a model")
         for name in self.modelled:
-            if name != "motion":
+            if name != MOTION:
                 model.sensor(name)
             if name not in model.priors or not model.priors[name].std.any():
                 raise ModelError(f"{name!r} has no parameter with a prior to calibrate")
@@ -53,7 +56,7 @@ class Fits:
             if (plan := self._plans[name]).reference == "filter":
                 # One sensor's error may show only in another's readings.
                 self.topics |= {f"innovation/{each}" for each in model.sensors}
-            elif name == "motion":
+            elif name == MOTION:
                 self.jobs[name] = MotionJob(calibrator, plan)
             else:
                 self.jobs[name] = SensorJob(calibrator, name, plan)
@@ -119,7 +122,7 @@ class Fits:
 
     def overtake(self, sensor: str, held: int) -> list[str]:
         """The filter holds this version. If that is not ours, go on from above it."""
-        if held <= self.versions[sensor]:
+        if not self.versions[sensor] < held < _HIGHEST:
             return []
         self._rivals[sensor] = self.versions[sensor] = held
         return self._raise([sensor])
@@ -154,7 +157,7 @@ class Fits:
         if self.calibrator:
             self.calibrator.restore(state["model"])
         self.versions = {name: int(state["versions"][name]) + leap for name in self._plans}
-        self._floor, self._rivals = int(state["floor"]), dict(state["rivals"])
+        self._floor, self._rivals = int(state["floor"]) + leap, dict(state["rivals"])
         for name, saved in state["frozen"].items():
             self.frozen[name] = held = to_calibration(saved)
             held.unobserved, held.advice = saved["unobserved"], saved["advice"]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
 
 from rtpf import Calibration, Refused
 from rtpf_nodes import topics
@@ -65,12 +66,13 @@ class Calibrators:
         """`held` has the versions that the vehicle's filter uses, by sensor."""
         if not isinstance(held, Mapping):
             return []
-        changed = []
+        changed, fits = [], self.vehicles[vehicle].fits
         for name in self.sensors:
-            version, fits = held.get(name), self.vehicles[vehicle].fits
-            if type(version) is int and version < 2**52:
+            if type(version := held.get(name)) is int:
                 changed += fits.overtake(name, version)
-        return self._changed(vehicle, changed)
+        if changed:
+            self._change(vehicle)
+        return _topics(vehicle, changed)
 
     def _hear(self, name: str) -> Calibrating:
         if name not in self.vehicles:
@@ -82,15 +84,13 @@ class Calibrators:
         for times in (self._heard, self._unsettled):
             times.pop(name, None)
             times[name] = self._now
+        return self._change(name)
+
+    def _change(self, name: str) -> Calibrating:
+        """A vehicle's calibrators, whose state must then be saved anew."""
         self._saved.pop(name, None)
         self.unsaved = True
         return self.vehicles[name]
-
-    def _changed(self, vehicle: str, sensors: list[str]) -> list[str]:
-        if sensors:
-            self._saved.pop(vehicle, None)
-            self.unsaved = True
-        return _topics(vehicle, sensors)
 
     @property
     def waiting(self) -> int:
@@ -98,17 +98,13 @@ class Calibrators:
 
     def settle(self) -> list[str]:
         """Use all the readings that wait, as at a stream's end."""
-        self._saved.clear()
-        self.unsaved = True
-        return [t for name, each in self.vehicles.items() for t in _topics(name, each.settle())]
+        return [t for name in self.vehicles for t in _topics(name, self._change(name).settle())]
 
     def settle_some(self, before: float = math.inf) -> list[str]:
         """Like `settle`, for a few vehicles that were last heard `before` then."""
         changed = []
         for name in _overdue(self._unsettled, before):
-            self._saved.pop(name, None)
-            self.unsaved = True
-            changed += _topics(name, self.vehicles[name].settle(final=False))
+            changed += _topics(name, self._change(name).settle(final=False))
         return changed
 
     def age(self, now: float) -> list[str]:
@@ -120,8 +116,8 @@ class Calibrators:
         return [topic for topic in changed if topics.parse(topic).vehicle in self.vehicles]
 
     def _drop(self, name: str) -> None:
-        gone, self.unsaved = self.vehicles.pop(name), True
-        self._saved.pop(name, None)
+        gone = self._change(name)
+        del self.vehicles[name]
         self._unsettled.pop(name, None)
         self._floor = max(self._floor, gone.fits.top)
         self.tally.forget(topics.of(name, topic) for topic in self.topics)
@@ -130,22 +126,22 @@ class Calibrators:
 
     def obey(self, topic: str, fields: Fields, live: bool = False) -> list[str]:
         """If `live`, there is no time to fit what waits for a whole crowd of vehicles first."""
-        action, vehicle = action_of(fields, ("freeze", "thaw", "reset")), topics.parse(topic)[0]
-        sensor = fields.get("sensor")
+        action = action_of(fields, ("freeze", "thaw", "reset"))
+        vehicle, sensor = topics.parse(topic).vehicle, fields.get("sensor")
         if sensor is not None and sensor not in self.sensors:
             raise Refused("unknown_command", f"'sensor' must be in {self.sensors}, not {sensor!r}")
         if vehicle not in self.vehicles:
             raise Refused("unknown_command", f"there is no vehicle {vehicle!r}")
         sensors, changed = self.sensors if sensor is None else [sensor], []
-        if not vehicle and action != "reset":
-            self._frozen = self._frozen - {*sensors} | {s for s in sensors if action == "freeze"}
+        if not vehicle and action == "freeze":
+            self._frozen.update(sensors)
+        elif not vehicle and action == "thaw":
+            self._frozen.difference_update(sensors)
         hurry = live and not vehicle and len(self.vehicles) > _FEW
         for name in [vehicle] if vehicle else self.vehicles:
-            self._saved.pop(name, None)
             if name:  # one that was kept for being frozen may now expire
                 self._heard.setdefault(name, self._now)
-            changed += _topics(name, self.vehicles[name].obey(action, sensors, hurry))
-        self.unsaved = True
+            changed += _topics(name, self._change(name).obey(action, sensors, hurry))
         return changed
 
     def all(self) -> list[str]:
@@ -178,7 +174,7 @@ class Calibrators:
 
 def _overdue(times: dict[str, float], limit: float) -> list[str]:
     """Takes out the first few that are before `limit`, so that no call takes long."""
-    names = [name for name, _ in zip(times, range(_FEW), strict=False) if times[name] < limit]
+    names = [name for name in islice(times, _FEW) if times[name] < limit]
     for name in names:
         del times[name]
     return names

@@ -37,8 +37,10 @@ class CalibratorNode(Consumer):
     ) -> None:
         super().__init__("calibrator", publisher, calibrators.tally, feed, max_age)
         self.calibrators, self._file, self._fleet = calibrators, file, fleet
-        self._began, self._repeats = time.perf_counter(), deque[str]()
-        self._owed, self._filters = False, dict[str, object]()
+        self._began = time.perf_counter()
+        self._filters: dict[str, object] = {}  # when each filter node started
+        self._repeats = deque[str]()  # the calibrations that are next to be sent again
+        self._owed = False  # whether a filter that has just started is waiting for those
         self._asking = True  # for an estimate, which tells the versions that the filter holds
 
     def topics(self) -> Iterable[str]:

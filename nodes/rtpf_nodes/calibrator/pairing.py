@@ -20,7 +20,7 @@ _NEAR = 8  # intervals on each side that show the reference's rate
 _LEAP = 10.0  # times any other step nearby: the vehicle was put somewhere else
 
 
-class Sample(NamedTuple):
+class _Sample(NamedTuple):
     t: float
     values: list[float]
 
@@ -58,7 +58,7 @@ class Pairing:
 
     def __init__(self, angles: Sequence[bool], exact: bool) -> None:
         self._angles, self._exact = list(angles), exact
-        self._samples: deque[Sample] = deque(maxlen=MOST_WAITING)
+        self._samples: deque[_Sample] = deque(maxlen=MOST_WAITING)
         self._waiting: deque[Waiting] = deque()
         self._times: deque[float] = deque(maxlen=17)  # of the latest readings matched
         self._claimed = -math.inf  # the time of the last sample that a reading had alone
@@ -68,7 +68,7 @@ class Pairing:
 
     def add_sample(self, t: float, values: Sequence[float | None]) -> None:
         samples = self._samples
-        sample = Sample(t, [math.nan if each is None else each for each in values])
+        sample = _Sample(t, [math.nan if each is None else each for each in values])
         if not samples or t > samples[-1].t:
             samples.append(sample)
         elif samples[index := self._index(t)].t == t:
@@ -156,7 +156,7 @@ class Pairing:
         alone = nearest and self._claim(used[0], used[-1])
         return Match(values, coarse, scatter, max(1.0, width / spacing, inside), alone)
 
-    def _leap(self, near: Sequence[Sample]) -> int:
+    def _leap(self, near: Sequence[_Sample]) -> int:
         """The index of the first sample after a repositioning, or 0."""
         if len(near) < _NEAR:
             return 0
@@ -192,13 +192,13 @@ class Pairing:
         }
 
     def restore(self, state: Fields) -> None:
-        self._samples.extend(Sample(*each) for each in state["samples"])
+        self._samples.extend(_Sample(*each) for each in state["samples"])
         self._waiting.extend(Waiting(*each) for each in state["waiting"])
         self._times.extend(state["times"])
         self._claimed = state["claimed"]
 
 
-def _spaced(samples: Sequence[Sample], width: float) -> list[Sample]:
+def _spaced(samples: Sequence[_Sample], width: float) -> list[_Sample]:
     """The first few that are about `width` apart: closer ones would amplify noise."""
     kept = [samples[0]]
     for sample in samples[1:]:

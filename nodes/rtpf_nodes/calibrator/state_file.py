@@ -13,11 +13,11 @@ _LEAP = 10**9
 
 
 class StateFile:
-    """Resumes `calibrating` from `path`, if that exists. Raises `UsageError`."""
+    """Resumes `calibrators` from `path`, if that exists. Raises `UsageError`."""
 
-    def __init__(self, path: Path, calibrating: Calibrators) -> None:
-        self._path, self._calibrating = path, calibrating
-        self._identity = json.loads(json.dumps(calibrating.identity, default=str))
+    def __init__(self, path: Path, calibrators: Calibrators) -> None:
+        self._path, self._calibrators = path, calibrators
+        self._identity = json.loads(json.dumps(calibrators.identity, default=str))
         claim(path, self)
         if path.exists():
             try:
@@ -38,13 +38,13 @@ class StateFile:
                             f"{theirs.get(name, 'no entry')!s:.200}, and now has "
                             f"{own.get(name, 'none')!s:.200}"
                         )
-            self._calibrating.restore(saved["state"], 0 if saved["stopped"] else _LEAP)
+            self._calibrators.restore(saved["state"], 0 if saved["stopped"] else _LEAP)
         except (ValueError, TypeError, LookupError, AttributeError) as error:
             raise UsageError(f"{self._path} does not fit this calibrator: {error}") from None
 
     def snapshot(self, stopped: bool = False) -> Fields:
         """`stopped` promises that no later version will be published."""
-        state = self._calibrating.state()
+        state = self._calibrators.state()
         return {"belongs_to": self._identity, "stopped": stopped, "state": state}
 
     def write(self, snapshot: Fields) -> None:
