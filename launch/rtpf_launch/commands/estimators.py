@@ -120,8 +120,8 @@ def calibrate(
         str,
         Option(
             metavar="KIND",
-            help="affine, polynomial, magnetometer, accelerometer, gyroscope, barometer, pitot, "
-            "or a function as file.py:name.",
+            help="affine, polynomial, magnetometer, compass, accelerometer, gyroscope, barometer, "
+            "pitot, or a function as file.py:name.",
         ),
     ],
     changes: Annotated[
