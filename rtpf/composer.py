@@ -17,6 +17,8 @@ from rtpf.sensors import Reading
 from rtpf.traces import Call, Recorder, Trace
 from rtpf.vector.algebra import applied, triangularise, wrap
 
+_MOST_KEPT = 128  # legs' traces: several times as many as a belief holds
+
 # A reading's trace, its constants and its context.
 _Read: TypeAlias = tuple[Trace, list[float], tuple[None, Any, Reading]]
 
@@ -36,7 +38,7 @@ class Composer:
         self._sensors = {
             sensor: Recorder(map, model.trial.states, cause) for sensor, map in mover.maps.items()
         }
-        self._traced: tuple[Step | None, Trace] = None, self._prior
+        self._traced: dict[Step, tuple[Trace, list[float]]] = {}
         self._others: dict[Any, Routine] = {}
         self.unfused: dict[str, None] = {}
         """Why parts of a step run in NumPy, in the order in which that was found."""
@@ -54,7 +56,7 @@ class Composer:
         The proposal guides the last move by the first reading. In a `quiet` program it only
         foresees that reading, and there is no noise.
         """
-        program, motion = Program(bool(varied)), self._motion
+        program = Program(bool(varied))
         guided = proposal and (legs[-1] if legs else varied is None)
         read = list(map(self._read, readings))
         if varied is None:
@@ -64,14 +66,12 @@ class Composer:
             if type(leg) is not Step:
                 self._nudge(program, leg, quiet)  # type: ignore[arg-type]
                 continue
-            if leg is not self._traced[0]:  # an input's prediction has often just traced it
-                self._traced = leg, motion.record(leg)
-            trace = self._traced[1]
+            trace, constants = self._traced.get(leg) or self._trace(leg)
             if leg is not guided and not quiet and (routine := trace.routines.get(program.varied)):
-                program.add(routine, motion.constants, (leg,))
+                program.add(routine, constants, (leg,))
             else:
                 guide = proposal if leg is guided else None
-                self._move(program, trace, motion.constants, leg, guide, read, quiet)
+                self._move(program, trace, constants, leg, guide, read, quiet)
         program.moved = len(program.numbers), program.varied, read
         for trace, constants, context in () if quiet else read:
             routine = trace.routines.get(program.varied) or self._weighing(
@@ -101,6 +101,13 @@ class Composer:
         program.add(routine, constants, context)
         program.outputs = routine.outputs
         return program
+
+    def _trace(self, leg: Step) -> tuple[Trace, list[float]]:
+        """Kept, as a reading's update goes over the legs that inputs' predictions have taken."""
+        if len(self._traced) >= _MOST_KEPT:
+            self._traced.clear()
+        self._traced[leg] = traced = self._motion.record(leg), self._motion.constants.copy()
+        return traced
 
     def _read(self, reading: Reading) -> _Read:
         recorder, told = self._sensors[reading.sensor], reading.sensor.told(reading)

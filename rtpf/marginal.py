@@ -46,6 +46,7 @@ class MarginalMover(Mover):
         self._quaternions = _quaternion_rows(model, self.linear)
         self._order, self._names = sampled + self.linear, list(names)
         self._held = {stage: self._linear_noises(stage) for stage in (self.prior, self.motion)}
+        self.draws = bool(sampled) or len(self._held[self.motion]) < len(model.motion.noise.names)
         self._gaussian = [
             sensor
             for sensor in self.maps

@@ -31,6 +31,8 @@ class Seen(NamedTuple):
 class Mover:
     linear: Sequence[int] = ()
     """The marginalised states."""
+    draws = True
+    """Whether a leg of motion samples anything, so that copies of a particle come apart."""
 
     def __init__(self, model: Model) -> None:
         self.model, self.maps = model, sensor_maps(model)

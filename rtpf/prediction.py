@@ -8,7 +8,7 @@ from rtpf.glimpse import Glimpse
 from rtpf.legs import Legs
 from rtpf.sampler import Sampler
 
-SIZE = 1024
+SIZE, _FEWEST = 1024, 64
 
 
 class Predictor:
@@ -17,6 +17,7 @@ class Predictor:
     def __init__(self, sampler: Sampler) -> None:
         self._sampler, self.glimpse = sampler, Glimpse(sampler)
         self._sample, self.expect = sampler.new_cloud(SIZE), sampler.expect
+        self._copies = None if sampler.draws else sampler.new_cloud(_FEWEST)
 
     def points(self, origin: Cloud | None, legs: Legs) -> Floats:
         return self._sampler.points(self.sample(origin, legs))
@@ -26,6 +27,15 @@ class Predictor:
 
     def sample(self, origin: Cloud | None, legs: Legs) -> Cloud:
         """The particles at the end of `legs` from `origin`, valid until the next call."""
+        if self._copies and origin and origin.n == 1:
+            # A plain Kalman filter. Its particles would stay alike, so only one is moved; `points`
+            # needs the copies to draw from.
+            self._sampler.copy_into(self._copies, self._moved(origin, legs, 1), _FEWEST)
+            return self._copies
+        # No more than the last update drew, which is what its deadline could afford.
+        return self._moved(origin, legs, min(max(origin.n, _FEWEST), SIZE) if origin else SIZE)
+
+    def _moved(self, origin: Cloud | None, legs: Legs, size: int) -> Cloud:
         sample, done = self._sample, len(self._sample.legs)
         # Negative keys are the predictions' own, so asking for one changes no other result.
         key = -1 - (origin.serial if origin else 0)
@@ -35,8 +45,6 @@ class Predictor:
                 self._sampler.extend(sample, legs)
             else:
                 sample.begin(key, origin, legs, (), key)
-                # No more than the last update drew, which is what its deadline could afford.
-                size = min(max(origin.n, 64), SIZE) if origin else SIZE
                 self._sampler.draw_into(sample, size, resample=True)
         except BaseException:
             self.forget()

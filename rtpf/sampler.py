@@ -35,7 +35,7 @@ class Sampler:
         quasi: bool,
         threads: int,
     ) -> None:
-        self.model, self.linear = mover.model, mover.linear
+        self.model, self.linear, self.draws = mover.model, mover.linear, mover.draws
         self.seed, self.proposal = seed, proposal
         self.workspace = Workspace(len(self.model.names), threads)
         self.composer, self.most = Composer(mover, fuse), self.workspace.most
@@ -155,6 +155,13 @@ class Sampler:
             )
         if cloud.ess != cloud.ess:
             self._blame(cloud, 0)
+
+    def copy_into(self, cloud: Cloud, lone: Cloud, size: int) -> None:
+        """Make a cloud of so many copies of another's only particle."""
+        cloud.begin(lone.serial, lone.origin, lone.legs, (), lone.key)
+        cloud.shared[0], source = lone.shared[1], lone.as_source(lone.order)
+        program = Program(lone.varied)
+        self.workspace.run(program, PICK | SUM, source, cloud, 0, size, (0, size), self.seed)
 
     def scatter(self, cloud: Cloud, state: Floats, legs: Legs, size: int) -> Floats:
         """Where copies of one state are after `legs`, (states, size)."""
