@@ -12,10 +12,15 @@ from harness import PATIENCE, Link
 from rtpf_nodes.errors import UsageError
 from rtpf_nodes.logs import read_log
 from rtpf_nodes.source_node import Playing
-from rtpf_sims.faults import Injector, inject
+from rtpf_sims.faults import Injector
 from rtpf_sims.schedule import scheduled
 
 TENTHS = [k / 10 for k in range(50)]
+
+
+def inject(messages, faults):
+    cues = scheduled((0, topic, fields, None) for topic, fields in messages)
+    return ((cue.topic, cue.fields) for cue in Injector(faults).apply(cues))
 
 
 def due(stamps, topics=None, received=None):

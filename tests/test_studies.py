@@ -147,7 +147,7 @@ def test_scores_wrap_angles_and_survive_a_collapsed_cloud():
 
 
 @pytest.mark.parametrize(
-    ("options", "bound"), [([], 0.2056), (["--lag", 2], 0.1808), (["--horizon", 1], 1.1665)]
+    ("options", "bound"), [([], 0.2056), (["--lag", 2], 0.1808), (["--ahead", 1], 1.1665)]
 )
 def test_a_design_approaches_the_exact_covariance(bench, scalar, options, bound):
     sizes = ["--size", 3, "--size", 300, "--size", 1000]
@@ -169,7 +169,7 @@ def test_the_choice_ignores_runs_that_all_lose_but_not_those_that_few_particles_
     def choose(**ratios):
         def track(ratio):
             error = np.sqrt(ratio * bounds.filtering[:, 0])
-            return Track(bounds.t, error, None, np.full(4, ratio > 99), None, None, {})
+            return Track(bounds.t, error, None, None, np.full(4, ratio > 99), None, None, {})
 
         tracks = {int(n[1:]): [track(ratio) for ratio in each] for n, each in ratios.items()}
         return choose_size(["x"], bounds, tracks)
@@ -225,3 +225,7 @@ def test_results_do_not_depend_on_the_executor(bench, scalar, scheduler):
 )
 def test_wrong_input_gets_one_line(bench, scalar, arguments, cause):
     assert_refused(bench.run(*arguments, scalar), cause)
+
+
+def test_a_flight_in_jsbsim_is_no_simulator(bench):
+    assert_refused(bench.run("campaign", "airdata"), "cannot use the rig's [source]")

@@ -2,15 +2,17 @@
 
 import json
 import textwrap
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import rich.table
 
 from rtpf.instruments import Barometer, Instrument
 from rtpf_launch.changes import apply_change
 from rtpf_launch.finding import blame, build_instrument
+from rtpf_launch.printing import show, text_table
 from rtpf_nodes.errors import UsageError, printable
 from rtpf_nodes.messages import from_calibration
 from rtpf_nodes.sources.formats import FILES, reader_of
@@ -33,11 +35,17 @@ def calibrate(
     decimal: str | None,
     output: Path | None,
     as_json: bool,
+    plot: Path | None = None,
 ) -> None:
     if decimal not in _MARKS:
         raise UsageError(f"--decimal {decimal}: write point or comma")
     if output:
         _check_output(output)
+    if plot:
+        from rtpf_launch.pages import calibration as pages
+        from rtpf_launch.pages import figures
+
+        figures.check_path(plot, path, output)
     options: dict[str, Any] = {}
     for change in changes:
         apply_change(options, change)
@@ -64,7 +72,11 @@ def calibrate(
     } | {k: v for k, v in from_calibration(result, 0.0).items() if k not in _LIVE}
     if output:
         CALIBRATION.write(output, summary)
-    print(json.dumps(summary) if as_json else "\n".join(map(printable, _report(summary))))
+    show([json.dumps(summary)] if as_json else _report(summary))
+    if plot:
+        with blame(str(path)):  # a user's function is called again
+            drawn = list(pages.calibration(instrument, result, columns))
+        figures.save(plot, f"Calibration from {path.name}", _report(summary), drawn)
 
 
 def _chosen(choices: Sequence[str]) -> dict[str, str]:
@@ -107,25 +119,23 @@ def _check_output(output: Path) -> None:
             raise UsageError(f"-o replaces only an earlier calibration, and {error}") from None
 
 
-def _report(summary: Fields) -> list[str]:
+def _report(summary: Fields) -> Iterator[str | rich.table.Table]:
     rows = f"{summary['rows']} rows"
     if summary["incomplete_rows"]:
         rows += f", of which {summary['incomplete_rows']} lack a value"
     if footer := summary["footer_lines"]:
         rows += f"; what follows from line {footer[0]} is not data"
-    width = max(map(len, ["parameter", *summary["value"]]))
-    lines = [
-        f"{summary['sensor']}: {summary['status']}",
-        f"{summary['file']}: {rows}",
-        "columns: " + ", ".join(f"{name} = {each}" for name, each in summary["columns"].items()),
-        "",
-        f"{'parameter':{width}}  {'value':>15}  {'std':>9}",
-        *(f"{k:{width}}  {v:15.9g}  {summary['std'][k]:9.2g}" for k, v in summary["value"].items()),
-        "",
-    ]
+    columns = ", ".join(f"{name} = {each}" for name, each in summary["columns"].items())
+    yield printable(f"{summary['sensor']}: {summary['status']}")
+    yield printable(f"{summary['file']}: {rows}")
+    yield printable(f"columns: {columns}")
+    yield ""
+    values = [(k, f"{x:.9g}", f"{summary['std'][k]:.2g}") for k, x in summary["value"].items()]
+    yield text_table(("parameter", "value", "std"), values)
+    yield ""
     for name, value in summary["details"].items():
         if isinstance(value, int | float | str) and name not in summary:
-            lines.append(f"{name}: {value:.6g}" if isinstance(value, float) else f"{name}: {value}")
+            yield f"{name}: {value:.6g}" if isinstance(value, float) else f"{name}: {value}"
     for direction in summary["unobserved"]:
-        lines.append("unobserved: " + " ".join(f"{x:+.2g} {k}" for k, x in direction.items()))
-    return lines + textwrap.wrap(summary["advice"], 100)
+        yield printable("unobserved: " + " ".join(f"{x:+.2g} {k}" for k, x in direction.items()))
+    yield from textwrap.wrap(printable(summary["advice"]), 100)

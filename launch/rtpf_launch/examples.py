@@ -5,33 +5,24 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from rich.console import Console
 from rich.table import Table
 
 from rtpf.arrays import Floats
 from rtpf_launch.executors import open_executor, run_all
+from rtpf_launch.printing import show, text_table
 from rtpf_nodes.errors import UsageError
 from rtpf_nodes.results import open_table
-from rtpf_sims.examples.experiments import Outcome, reproduce
-from rtpf_sims.examples.figures import Figure
+from rtpf_sims.examples.experiments import Comparison, Outcome, reproduce
+from rtpf_sims.examples.figures import LABELS, Figure
 from rtpf_sims.examples.trials import EXAMPLES, Batch, run_batch
 
 _TITLES = {
     "1": "Example 1",
     "2-rate": "Example II, gamma with rate 2",
     "2-scale": "Example II, gamma with scale 2",
-}
-_LABELS = {
-    "mse": "MSE",
-    "mse_after_0": "MSE, k ≥ 1",
-    "squared_error_variance": "var(squared error)",
-    "mean_n": "mean N",
-    "mean_n_after_0": "mean N, k ≥ 1",
-    "median_n_after_0": "median N, k ≥ 1",
-    "gap_q99": "|gap|, 0.99 quantile",
-    "gap_within_1": "share of |gap| ≤ 1",
 }
 _CURVES = ("mse", "mean_n", "gap_q99")
 _LEGEND = (
@@ -48,12 +39,18 @@ def examples(
     workers: int | None,
     scheduler: str | None,
     output: Path | None,
+    plot: Path | None,
     as_json: bool,
 ) -> None:
     """`choice` is one of `EXAMPLES`, "2" for both forms of Example II, or None for all."""
     chosen = [name for name in EXAMPLES if choice in (None, name, name.partition("-")[0])]
     if not chosen:
         raise UsageError(f"there is no example {choice!r}; choose 1, 2, 2-rate or 2-scale")
+    if plot:
+        from rtpf_launch.pages import examples as pages
+        from rtpf_launch.pages import figures
+
+        figures.check_path(plot, output)
     with open_executor(scheduler, workers) as executor, open_table(output) as table:
 
         def runner(batches: Sequence[Batch], title: str) -> list[list[dict[str, Floats]]]:
@@ -66,7 +63,10 @@ def examples(
     if as_json:
         print(json.dumps({"seed": seed, "examples": {n: _fields(o) for n, o in outcomes.items()}}))
     else:
-        _report(outcomes)
+        show(_report(outcomes))
+    if plot:
+        drawn = (part for n, each in outcomes.items() for part in pages.example(_TITLES[n], each))
+        figures.save(plot, "The examples of Straka 2008", _report(outcomes), drawn)
 
 
 def _curve_rows(outcomes: Mapping[str, Outcome]) -> Iterator[tuple[Any, ...]]:
@@ -93,25 +93,23 @@ def _fields(outcome: Outcome) -> dict[str, Any]:
     return vars(outcome) | {"figures": figures}
 
 
-def _report(outcomes: Mapping[str, Outcome]) -> None:
-    console = Console(highlight=False)
+def _report(outcomes: Mapping[str, Outcome]) -> Iterator[str | Table]:
     for example, outcome in outcomes.items():
         kept = f"the {outcome.kept} of " if outcome.kept < outcome.runs else ""
         why = " that do not diverge" if kept else ""
-        console.print(f"\n{_TITLES[example]}: {kept}{outcome.runs} runs{why}", style="bold")
-        table = Table("filter", "figure", "measured", "reference", box=None, pad_edge=False)
-        if example != "1":
-            table.add_column("published")
-        for filter_name, comparisons in outcome.figures.items():
-            for row, (name, sources) in enumerate(comparisons.items()):
-                cells = ("" if row else filter_name, _LABELS[name], *map(_written, sources))
-                table.add_row(*cells[: len(table.columns)])
-        console.print(table)
-        later = outcome.bound[1:]
-        console.print(f"Cramér-Rao bound on the MSE, k ≥ 1: {sum(later) / len(later):.4g}")
+        yield f"{_TITLES[example]}: {kept}{outcome.runs} runs{why}"
+        header = ["filter", "figure", *Comparison._fields[: 2 if example == "1" else 3]]
+        rows = [
+            ("" if row else filter_name, LABELS[name], *map(_written, sources))[: len(header)]
+            for filter_name, comparisons in outcome.figures.items()
+            for row, (name, sources) in enumerate(comparisons.items())
+        ]
+        yield text_table(header, rows)
+        yield f"Cramér-Rao bound on the MSE, k ≥ 1: {fmean(outcome.bound[1:]):.4g}"
         if example == "1":
-            console.print(_AUXILIARY)
-    console.print(f"\n{_LEGEND}")
+            yield _AUXILIARY
+        yield ""
+    yield _LEGEND
 
 
 def _written(figure: Figure | None) -> str:

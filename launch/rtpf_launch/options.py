@@ -21,6 +21,7 @@ Changes = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the rig.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON summary on standard output.")]
+Plot = Annotated[Path | None, Option(metavar="OUT.html", help="Draw the figures on one page.")]
 Log = Annotated[
     Path, Argument(metavar="LOG", help="JSON Lines, a recording (.mcap), or a log for the map.")
 ]

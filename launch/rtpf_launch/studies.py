@@ -3,15 +3,17 @@
 import itertools
 import math
 import secrets
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rtpf import ModelError, pacing
+from rtpf.arrays import Floats
 from rtpf_launch.executors import open_executor, run_all
 from rtpf_launch.rig import Rig
 from rtpf_launch.trials import Seeds, Trials
@@ -27,6 +29,16 @@ _DESIGN_MESSAGES = 36_000  # in all the runs of a design, unless their number is
 _MARGINALISED_COST = 3  # of a step, in plain steps
 _JOB_MESSAGES = 2000  # enough work to be worth sending to a worker
 _PERCENTILE, _TIMED_STEPS, _TIMED_SECONDS = 99, 1200, 2.0
+_BOUND_RUNS = 50  # over which a campaign's bound is averaged
+
+
+class Study(NamedTuple):
+    """A summary, and what else its figures need. `bound` has deviations, (steps, d)."""
+
+    summary: Fields
+    units: dict[str, str]
+    tracks: Sequence[Track] = ()
+    bound: Floats | None = None
 
 
 def campaign(
@@ -36,17 +48,21 @@ def campaign(
     scheduler: str | None,
     workers: int | None,
     output: Path | None,
-) -> Fields:
+    with_bound: bool,
+) -> Study:
     if output and output.suffix.lower() not in (".csv", ".txt", ""):
         raise UsageError(f"the output is CSV; call it {output.with_suffix('.csv')}")
     trials, messages, seed = _prepare(rig, deadline)
-    names, jobs = trials.model.estimated, _jobs(trials, [None], run_seeds(seed, runs), messages)
+    names, seeds = trials.model.estimated, run_seeds(seed, runs)
+    jobs = _jobs(trials, [None], seeds, messages)
     with open_executor(scheduler, workers) as executor, open_table(output) as table:
+        bound = with_bound and executor.submit(trials.least_deviations, seeds[:_BOUND_RUNS])
         (tracks,) = _by_size(run_all(executor, jobs, "campaign"))
         if table:
             columns = by_step(names, tracks)
             table.writerows([list(columns), *zip(*columns.values(), strict=True)])
-    return summarise(names, tracks) | {"duration": trials.duration, "seed": seed}
+        summary = summarise(names, tracks) | {"duration": trials.duration, "seed": seed}
+        return Study(summary, trials.model.units, tracks, bound.result() if bound else None)
 
 
 def design(
@@ -54,19 +70,19 @@ def design(
     runs: int | None,
     sizes: Iterable[int],
     lag: int,
-    horizon: int,
+    ahead: int,
     scheduler: str | None,
     workers: int | None,
-) -> Fields:
+) -> Study:
     sizes = sorted(set(sizes))
     if len(sizes) < 2:
         raise UsageError("give --size at least twice, with different numbers to compare")
-    if lag and horizon:
-        raise UsageError("give --lag or --horizon, not both")
-    trials, messages, seed = _prepare(rig, None, lag, horizon)
+    if lag and ahead:
+        raise UsageError("give --lag or --ahead, not both")
+    trials, messages, seed = _prepare(rig, None, lag, ahead)
     if trials.model.orientations:
         raise rig.error(
-            "model", "there are no bounds for an Orientation; compare campaigns instead"
+            "model", "an Orientation has no bound; compare runs of `rtpf campaign --particles N`"
         )
     # From the rig and not from a clock, so that a seed gives the same result on any computer.
     cost = messages * (_MARGINALISED_COST if rig.filter.marginalise else 1)
@@ -77,27 +93,29 @@ def design(
         bounds, *batches = run_all(executor, jobs, "design")
     tracks = dict(zip(sizes, _by_size(batches), strict=True))
     try:
-        summary = choose_size(trials.model.names, bounds, tracks, lag - horizon)
+        summary = choose_size(trials.model.names, bounds, tracks, lag - ahead)
     except ModelError as error:
         raise rig.error("model", error) from None
     # Only now, so that this study's own workers do not slow the steps that are timed.
     timing = _timing(trials.step_times(summary["recommended"], itertools.cycle(seeds)))
-    return (
-        summary
-        | timing
-        | {"duration": trials.duration, "seed": seed, "lag": lag, "horizon": horizon}
-    )
+    given = {"duration": trials.duration, "seed": seed, "lag": lag, "ahead": ahead}
+    return Study(summary | timing | given, trials.model.units)
 
 
 def _prepare(
-    rig: Rig, deadline: float | None, lag: int = 0, horizon: int = 0
+    rig: Rig, deadline: float | None, lag: int = 0, ahead: int = 0
 ) -> tuple[Trials, float, int]:
     """The trials, about how many messages each has, and the study's seed."""
     if rig.simulator is None:
-        raise rig.error("simulator", "the table is missing, and the runs are simulated")
+        why = "a study draws its runs from the model, at the `rates` that this table gives"
+        if rig.sender:
+            why += f"; it cannot use the rig's [{rig.sender}], which `rtpf launch` runs"
+        raise rig.error("simulator", f"the table is missing: {why}")
+    if rig.simulator.inject:
+        print("A study has no faults: simulator.inject is left out.", file=sys.stderr)
     rates = rig.simulator.rates
     duration = rig.campaign.duration or rig.simulator.duration or _READINGS / max(rates.values())
-    trials = Trials(rig, duration, deadline, lag, horizon)
+    trials = Trials(rig, duration, deadline, lag, ahead)
     trials.check()
     seed = secrets.randbits(31) if rig.seed is None else rig.seed
     return trials, sum(1 + duration * rate for rate in rates.values()), seed

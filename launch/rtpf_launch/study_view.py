@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from rich.table import Table
 
+from rtpf_launch.printing import text_table
 from rtpf_launch.rig import Rig
-from rtpf_launch.view import text_table
 from rtpf_nodes.wire import Fields
 from rtpf_sims.campaign import LOST_DEVIATIONS
 from rtpf_sims.design import TOLERANCE
@@ -36,7 +36,7 @@ def campaign(rig: Rig, summary: Fields) -> Iterator[str | Table]:
 def design(rig: Rig, summary: Fields) -> Iterator[str | Table]:
     candidates, n = summary["candidates"], summary["recommended"]
     yield _heading(summary)
-    task = "smoothing" if summary["lag"] else "prediction" if summary["horizon"] else "filtering"
+    task = "smoothing" if summary["lag"] else "prediction" if summary["ahead"] else "filtering"
     yield f"V is how far the squared error of {task} is from the Cramér-Rao bound, in bounds.\n"
     line = "{n}|{distance:.4g}|{excess:.3g} ± {excess_std:.2g}|{lost}"
     rows = [line.format_map(each).split("|") for each in candidates]

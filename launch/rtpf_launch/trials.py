@@ -8,7 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+import numpy as np
+
 from rtpf import Model, ModelError, Refused
+from rtpf.arrays import Floats
 from rtpf.bounds import Bounds
 from rtpf_launch import assembly, finding
 from rtpf_launch.rig import Rig
@@ -28,15 +31,15 @@ Seeds = tuple[int, int]  # of one run's truth and filter
 class Trials:
     """Runs of `duration` (s) on a rig. Workers are sent this, and build the model themselves.
 
-    A `size` is a fixed number of particles, or None for the rig's own rule. With a `lag` or a
-    `horizon`, in steps, the errors are those of smoothing or of prediction.
+    A `size` is a fixed number of particles, or None for the rig's own rule. With a `lag` or
+    `ahead`, in steps, the errors are those of smoothing or of prediction.
     """
 
     rig: Rig = field(compare=False)
     duration: float
     deadline: float | None = None
     lag: int = 0
-    horizon: int = 0
+    ahead: int = 0
     _study: str = field(default_factory=secrets.token_hex)
 
     @property
@@ -48,13 +51,13 @@ class Trials:
         self._lost()
         self._filtering(0, None, Collector(assembly.build_results(self.model, None)))
         assembly.build_calibrating(self.rig, self.model)
-        start, shift = self._simulation(0).messages(self.duration), self.lag + self.horizon
+        start, shift = self._simulation(0).messages(self.duration), self.lag + self.ahead
         if self.rig.simulator and self.rig.simulator.rates.keys().isdisjoint(self.model.sensors):
             raise self.rig.error("simulator.rates", "no sensor sends, so there is nothing to score")
         with self._blame():
             steps = len(list(itertools.islice(_instants(start), shift + 1)))
         if steps <= shift:
-            raise UsageError(f"a run has {steps} steps, too few for a lag or horizon of {shift}")
+            raise UsageError(f"a run has {steps} steps, too few for a --lag or --ahead of {shift}")
 
     def tracks(self, sizes: Sequence[int | None], runs: Sequence[Seeds]) -> list[list[Track]]:
         """By run, then by size."""
@@ -71,6 +74,16 @@ class Trials:
             return Bounds(
                 self.model, [self._simulation(seed).trajectory(self.duration) for seed, _ in runs]
             )
+
+    def least_deviations(self, runs: Sequence[Seeds]) -> Floats | None:
+        """The filtering bound (steps, d), if the model has one."""
+        if self.model.orientations:
+            return None
+        try:
+            bound = self.bounds(runs).filtering
+        except UsageError:
+            return None
+        return np.sqrt(np.abs(bound.diagonal(axis1=1, axis2=2)))
 
     def step_times(self, size: int, runs: Iterable[Seeds]) -> Iterator[float]:
         """Seconds from each reading to its message, with idle work done as the node does it."""
@@ -95,7 +108,7 @@ class Trials:
         collector = Collector(results, needed=calibrating.wants)
         filtering = self._filtering(seed, size, collector)
         pf, times = filtering.pf, list(_instants(messages))
-        ahead = dict(zip(times, times[self.horizon :], strict=False)) if self.horizon else {}
+        later = dict(zip(times, times[self.ahead :], strict=False)) if self.ahead else {}
 
         def lines() -> Iterator[tuple[int, str, Fields]]:
             for number, (topic, fields) in enumerate(messages, 1):
@@ -104,8 +117,8 @@ class Trials:
                     scorer.truth(fields)
                     if self.lag:
                         scorer.instead(pf.smoothed())
-                    elif fields["t"] in ahead:
-                        scorer.instead(pf.forecast(ahead[fields["t"]]))
+                    elif fields["t"] in later:
+                        scorer.instead(pf.forecast(later[fields["t"]]))
                 elif topic.startswith("meas/") and results.latest:
                     scorer.estimate(results.latest)
 

@@ -3,13 +3,14 @@
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from rich.console import Console, Group
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from rtpf_launch.printing import text_table
 from rtpf_launch.supervisor import Supervisor
 from rtpf_nodes.errors import printable
 from rtpf_nodes.results import Results, Track
@@ -163,10 +164,3 @@ def restart(gap: Fields) -> Text:
     back = "" if gap["seconds"] is None else f", and was back after {gap['seconds']:.1f} s"
     span = f"from t = {gap['from']:.3f}" + ("" if gap["to"] is None else f" to {gap['to']:.3f}")
     return Text(f"the {gap['node']} {gap['cause']}{back}; its gap is {span}", style="yellow")
-
-
-def text_table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> Table:
-    table = Table(*header, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    return table

@@ -13,7 +13,7 @@ from rtpf.arrays import Flags, Floats
 from rtpf.cloud import wrapped
 
 LOST_DEVIATIONS = 5.0
-_INTERVAL = NormalDist().inv_cdf(0.975)  # deviations to each side that hold 95%
+INTERVAL = NormalDist().inv_cdf(0.975)  # deviations to each side that hold 95%
 
 
 def run_seeds(seed: int, runs: int) -> list[tuple[int, int]]:
@@ -32,13 +32,14 @@ class Lost(NamedTuple):
 class Track(NamedTuple):
     """How one run went, by step. A step is an instant with readings.
 
-    `error` is (steps, d) and the other arrays (steps,). `fused` counts the readings that were
-    fused, and `drawn` their particles. `parameters` has each calibrated one's last error and
-    deviation.
+    `error` and the filter's own `variance` are (steps, d), and the other arrays (steps,). `fused`
+    counts the readings that were fused, and `drawn` their particles. `parameters` has each
+    calibrated one's last error and deviation.
     """
 
     t: Floats
     error: Floats
+    variance: Floats
     nees: Floats
     lost: Flags
     drawn: Floats
@@ -101,7 +102,7 @@ class Scorer:
         error = self._errors(mean.T, truth.T).T
         # A floor at the size of rounding: a state that is known exactly then adds nothing, and a
         # cloud that has collapsed in the wrong place scores high rather than dividing by zero.
-        variance = cov.diagonal(axis1=1, axis2=2)
+        variance = cov.diagonal(axis1=1, axis2=2).copy()  # a view would keep all of `cov` alive
         floor = 1e-12 * variance + (1e-10 * (np.abs(truth) + np.abs(mean))) ** 2 + 1e-200
         solved = np.linalg.solve(cov + floor[:, None] * np.eye(len(error.T)), error[..., None])
         nees = np.sum(error * solved[..., 0], axis=1)
@@ -113,7 +114,7 @@ class Scorer:
             if state := self._others.get(time):
                 other = [state.get(name, np.nan) for name in self._model.estimated]
                 error[row] = self._errors(np.array(other), truth[row])
-        return Track(t, error, nees, lost, drawn, fused, self._parameters)
+        return Track(t, error, variance, nees, lost, drawn, fused, self._parameters)
 
 
 def summarise(names: Sequence[str], tracks: Sequence[Track]) -> dict[str, Any]:
@@ -125,9 +126,9 @@ def summarise(names: Sequence[str], tracks: Sequence[Track]) -> dict[str, Any]:
         sensor, name = key.split("/")
         error, std = np.array([track.parameters[key] for track in tracks]).T
         calibration.setdefault(sensor, {})[name] = {
-            "coverage": float(np.mean(np.abs(error) <= _INTERVAL * std)),
-            "rmse": float(_rms(error)),
-            "std": float(_rms(std)),
+            "coverage": float(np.mean(np.abs(error) <= INTERVAL * std)),
+            "rmse": float(rms(error)),
+            "std": float(rms(std)),
         }
     return {
         "runs": len(tracks),
@@ -143,7 +144,7 @@ def summarise(names: Sequence[str], tracks: Sequence[Track]) -> dict[str, Any]:
 
 def by_step(names: Sequence[str], tracks: Sequence[Track]) -> dict[str, list[float]]:
     """Columns with an entry for each step, over all runs."""
-    rmse = _rms(np.array([track.error for track in tracks]))
+    rmse = rms(np.array([track.error for track in tracks]))
     drawn, fused = np.sum([(track.drawn, track.fused) for track in tracks], axis=0)
     return {
         "t": tracks[0].t.tolist(),
@@ -155,13 +156,14 @@ def by_step(names: Sequence[str], tracks: Sequence[Track]) -> dict[str, list[flo
 
 
 def _accuracy(names: Sequence[str], tracks: Sequence[Track]) -> dict[str, Any]:
-    by_time = _rms(np.array([track.error for track in tracks]))
+    by_time = rms(np.array([track.error for track in tracks]))
     return {
-        "rmse": dict(zip(names, _rms(by_time).tolist(), strict=True)),
+        "rmse": dict(zip(names, rms(by_time).tolist(), strict=True)),
         "final_rmse": dict(zip(names, by_time[-1].tolist(), strict=True)),
         "nees": float(np.mean([track.nees for track in tracks])),
     }
 
 
-def _rms(values: Floats) -> Floats:
+def rms(values: Floats) -> Floats:
+    """Over the first axis."""
     return np.asarray(np.sqrt(np.mean(values**2, axis=0)))

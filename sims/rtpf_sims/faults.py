@@ -10,15 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from rtpf_sims.fault_syntax import Fault, parse
-from rtpf_sims.schedule import Cue, plain, scheduled
-
-
-def inject(
-    messages: Iterable[tuple[str, dict[str, Any]]], faults: Iterable[str], seed: int = 0
-) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The messages, numbered in `seq`, as they would arrive with these faults."""
-    cues = scheduled((0, topic, fields, None) for topic, fields in messages)
-    return ((cue.topic, cue.fields) for cue in Injector(faults, seed).apply(cues))
+from rtpf_sims.schedule import Cue, plain
 
 
 class Injector:

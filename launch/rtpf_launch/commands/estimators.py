@@ -18,6 +18,7 @@ from rtpf_launch.options import (
     Log,
     Output,
     Particles,
+    Plot,
     Publish,
     RigName,
     Seed,
@@ -137,9 +138,10 @@ def calibrate(
     output: Annotated[
         Path | None, Option("--output", "-o", help="Save the result as JSON.")
     ] = None,
+    plot: Plot = None,
     as_json: Json = False,
 ) -> None:
     """Fit a sensor's calibration to a file of its readings."""
     from rtpf_launch.calibrate import calibrate
 
-    calibrate(file, sensor, changes or [], column or [], decimal, output, as_json)
+    calibrate(file, sensor, changes or [], column or [], decimal, output, as_json, plot)

@@ -2,10 +2,9 @@
 
 import json
 import sys
-from collections.abc import Iterable
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -14,6 +13,7 @@ from rtpf_launch.options import (
     Deadline,
     Json,
     Particles,
+    Plot,
     RigName,
     Seed,
     all_changes,
@@ -40,6 +40,7 @@ def campaign(
     scheduler: Scheduler = None,
     workers: Workers = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Write each step as CSV.")] = None,
+    plot: Plot = None,
     as_json: Json = False,
 ) -> None:
     """Score a rig's estimators over many simulated runs, with no deadline unless one is given."""
@@ -49,11 +50,19 @@ def campaign(
     loaded = load_rig(rig, changes)
     deadline = loaded.filter.deadline if sets("filter.deadline", changes) else None
 
-    from rtpf_launch import studies, study_view
+    from rtpf_launch import printing, studies, study_view
 
+    if plot:
+        from rtpf_launch.pages import figures
+        from rtpf_launch.pages import studies as pages
+
+        figures.check_path(plot, output, loaded.path)
     with redirect_stdout(sys.stderr):
-        summary = studies.campaign(loaded, runs, deadline, scheduler, workers, output)
-    _report([json.dumps(summary)] if as_json else study_view.campaign(loaded, summary))
+        study = studies.campaign(loaded, runs, deadline, scheduler, workers, output, bool(plot))
+    parts = list(study_view.campaign(loaded, study.summary))
+    printing.show([json.dumps(study.summary)] if as_json else parts)
+    if plot:
+        figures.save(plot, f"Campaign of {loaded.path.name}", parts, pages.campaign(study))
 
 
 def design(
@@ -67,11 +76,12 @@ def design(
         Option("--size", min=1, help="A candidate; may be repeated. By default 30 to 10,000."),
     ] = None,
     lag: Annotated[int, Option(min=0, metavar="STEPS", help="Design for smoothing.")] = 0,
-    horizon: Annotated[int, Option(min=0, metavar="STEPS", help="Design for prediction.")] = 0,
+    ahead: Annotated[int, Option(min=0, metavar="STEPS", help="Design for prediction.")] = 0,
     seed: Seed = None,
     changes: Changes = None,
     scheduler: Scheduler = None,
     workers: Workers = None,
+    plot: Plot = None,
     as_json: Json = False,
 ) -> None:
     """Choose a number of particles by the Cramér-Rao bound, and the deadline that it needs."""
@@ -79,24 +89,23 @@ def design(
 
     loaded = load_rig(rig, all_changes(changes, seed, None, None) + _lasting(duration))
 
-    from rtpf_launch import studies, study_view
+    from rtpf_launch import printing, studies, study_view
 
+    if plot:
+        from rtpf_launch.pages import figures
+        from rtpf_launch.pages import studies as pages
+
+        figures.check_path(plot, loaded.path)
     with redirect_stdout(sys.stderr):
-        summary = studies.design(
-            loaded, runs, sizes or studies.SIZES, lag, horizon, scheduler, workers
-        )
-    _report([json.dumps(summary)] if as_json else study_view.design(loaded, summary))
+        study = studies.design(loaded, runs, sizes or studies.SIZES, lag, ahead, scheduler, workers)
+    parts = list(study_view.design(loaded, study.summary))
+    printing.show([json.dumps(study.summary)] if as_json else parts)
+    if plot:
+        figures.save(plot, f"Design of {loaded.path.name}", parts, pages.design(study))
 
 
 def _lasting(duration: float | None) -> list[str]:
     return [] if duration is None else [f"campaign.duration={duration}"]
-
-
-def _report(parts: Iterable[Any]) -> None:
-    from rich import print as draw
-
-    for part in parts:
-        (print if isinstance(part, str) else draw)(part)
 
 
 def examples(
@@ -108,9 +117,10 @@ def examples(
     workers: Workers = None,
     scheduler: Scheduler = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Write curves as CSV.")] = None,
+    plot: Plot = None,
     as_json: Json = False,
 ) -> None:
     """Reproduce the two examples of Straka 2008, beside the known figures."""
     from rtpf_launch.examples import examples
 
-    examples(example, runs, seed, workers, scheduler, output, as_json)
+    examples(example, runs, seed, workers, scheduler, output, plot, as_json)

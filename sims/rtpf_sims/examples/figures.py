@@ -34,6 +34,16 @@ _STATISTICS = {
     "gap_q99": _Statistic("gap", 0, lambda gaps: np.quantile(gaps, 0.99)),
     "gap_within_1": _Statistic("gap", 0, lambda gaps: np.mean(gaps <= 1)),
 }
+LABELS = {
+    "mse": "MSE",
+    "mse_after_0": "MSE, k ≥ 1",
+    "squared_error_variance": "var(squared error)",
+    "mean_n": "mean N",
+    "mean_n_after_0": "mean N, k ≥ 1",
+    "median_n_after_0": "median N, k ≥ 1",
+    "gap_q99": "|gap|, 0.99 quantile",
+    "gap_within_1": "share of |gap| ≤ 1",
+}
 
 
 def figure(name: str, results: Mapping[str, Floats]) -> Figure:
