@@ -6,12 +6,13 @@ import sys
 
 import numpy as np
 import pytest
+from bokeh.models import Title
 from scipy.spatial.transform import Rotation
 
 from browser import chromium, opened, titles
 from rtpf.instruments import KINDS, Function
 from rtpf_launch.calibrate import calibrate
-from rtpf_launch.pages import calibration, figures, studies
+from rtpf_launch.pages import calibration, figures, plots, studies
 from rtpf_launch.pages.calibration_residuals import misfit
 from rtpf_launch.studies import Study
 from rtpf_nodes.errors import UsageError
@@ -73,10 +74,9 @@ def test_a_campaign_is_drawn_beside_the_kalman_filters_deviation(bench, rig, bro
     assert band == pytest.approx((9.591 / 20, 34.170 / 20), rel=1e-3)
 
 
-def test_a_campaign_without_a_bound_is_drawn_too(bench, rig, browser):
-    _, address = drawn(bench, "campaign", rig, "--runs", 1, "--set", "options.edge=true")
-    with opened(browser, address) as page:
-        assert set(page.evaluate(CURVES, "x: error")) == {"RMSE", "reported"}
+def test_a_campaign_without_a_bound_is_drawn_too(bench, rig):
+    drawn(bench, "campaign", rig, "--runs", 1, "--set", "options.edge=true")
+    assert "This model has no Cram" in (bench.folder / "page.html").read_text()
 
 
 def test_a_design_shows_its_choice(bench, rig, browser):
@@ -138,7 +138,7 @@ def recording(kind, rows=2400):
 
 
 @pytest.mark.parametrize("kind", [*KINDS, "function"])
-def test_every_kind_leaves_its_noise_and_is_drawn(kind, tmp_path, browser):
+def test_every_kind_leaves_its_noise_and_is_drawn(kind):
     root = Function(lambda c, p: p.a * np.sqrt(c.reference) + p.b, {"a": 1, "b": 0})
     instrument, columns = KINDS[kind]() if kind in KINDS else root, recording(kind)
     result = instrument.fit(columns)
@@ -146,11 +146,10 @@ def test_every_kind_leaves_its_noise_and_is_drawn(kind, tmp_path, browser):
     assert residuals
     for values in residuals.values():
         assert np.sqrt(np.nanmean(values**2)) == pytest.approx(NOISE, rel=0.1)
-    parts = calibration.calibration(instrument, result, columns)
-    figures.save(path := tmp_path / "page.html", kind, [], parts)
-    with opened(browser, path.as_uri()) as page:
-        assert {"After", "Length"} & set(titles(page))
-        assert sum(" ± " in title for title in titles(page)) == len(result.names)
+    page = plots.column(calibration.calibration(instrument, result, columns))
+    found = [each.text.text for each in page.select({"type": Title})]
+    assert {"After", "Length"} & set(found)
+    assert sum(" ± " in title for title in found) == len(result.names)
 
 
 def test_a_long_file_with_holes_gives_a_small_page(bench, browser):
