@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +12,7 @@ from typing import Any
 
 from rtpf import restart
 from rtpf.acquisition import Acquisition, Progress
+from rtpf.arrays import Floats
 from rtpf.calibration.result import Calibration
 from rtpf.cloud import Particles
 from rtpf.engine import Engine
@@ -271,6 +273,16 @@ class ParticleFilter:
         cloud = self._engine.present(belief.cloud, belief.legs)
         states = cloud.particles[: len(self.model.names), : cloud.n].copy()
         return Particles(dict(zip(self.model.names, states, strict=True)), cloud.weights())
+
+    def sample(self, most: int) -> dict[str, Floats]:
+        """Up to `most` equally weighted draws of the latest estimate, by state; at most 1,024.
+
+        Unlike `cloud`, it takes little time however many particles there are.
+        """
+        belief, names = self._engine.belief, self.model.names
+        points = self._engine.predictor.points(belief.cloud, belief.legs)
+        thinned = points[: len(names), :: math.ceil(points.shape[1] / most)]
+        return dict(zip(names, thinned.copy(), strict=True))
 
     def innovation(self) -> Innovation | None:
         """How the latest message's reading compared with the prediction from before it.

@@ -117,6 +117,12 @@ class Model:
                 units[name] = each.unit
         return units | {part: "" for each in self.orientations for part in each.parts}
 
+    @property
+    def wrapping(self) -> list[str]:
+        """Those of the `estimated` that are angles."""
+        angles = [name for name, each in self.state.items() if each.angle]
+        return angles + [name for each in self.orientations for name in each.angles]
+
     def sensor(self, name: str) -> BaseSensor:
         return _find("sensor", name, self.sensors)
 

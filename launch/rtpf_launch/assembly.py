@@ -17,6 +17,7 @@ from rtpf_launch import finding
 from rtpf_launch.rig import Rig
 from rtpf_launch.rig_tables import SensorTable
 from rtpf_launch.saved import with_saved
+from rtpf_launch.scenery import scene_of
 from rtpf_nodes.calibrator.calibrating import Calibrating
 from rtpf_nodes.calibrator.fleet import Calibrators
 from rtpf_nodes.calibrator.job import Plan, Timing
@@ -127,6 +128,8 @@ def build_filtering(
         origin=rig.origin_for(model),
         map_origin=getattr(model, "origin", None),
         sporadic={name for name, each in model.inputs.items() if each.sporadic},
+        landmarks=rig.view.landmarks or (),
+        scene=scene_of(rig, model, deadline, position),
     )
     return Filtering(partial(build_filter, rig, model), settings, outlet, tally or Tally("filter"))
 
@@ -198,9 +201,7 @@ def build_simulation(rig: Rig, model: Model, seed: int | None = None) -> Simulat
 def build_results(model: Model | None, table: Any) -> Results:
     if model is None:
         return Results([], [])
-    angles = [name for name, s in model.state.items() if s.angle]
-    angles += [name for each in model.orientations for name in each.angles]
-    return Results(list(model.units), angles, table, model.orientations)
+    return Results(list(model.units), model.wrapping, table, model.orientations)
 
 
 def _all_of(rig: Rig, key: str, table: Any, combine: type[rules.AllOf]) -> rules.Rule:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from rtpf_launch.commands import estimators, listeners, operator, rigs, streams, studies
+from rtpf_launch.commands import estimators, listeners, operator, pages, rigs, streams, studies
 from rtpf_nodes.errors import NodeFailed, UsageError, printable
 
 app = typer.Typer(
@@ -23,6 +23,8 @@ app.command()(rigs.demo)
 app.command()(rigs.init)
 app.command()(rigs.launch)
 app.command()(estimators.run)
+app.command()(pages.view)
+app.command()(pages.report)
 app.command("filter", help="Run a rig's filter node alone.")(estimators.node)
 app.command("calibrator", help="Run a rig's calibrator node alone.")(estimators.node)
 app.command()(estimators.calibrate)

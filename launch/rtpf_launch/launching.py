@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from rich.console import Console
@@ -15,13 +16,19 @@ from rtpf_launch.plan import filter_names, plan
 from rtpf_launch.processes import Sockets, serve
 from rtpf_launch.rig import Rig
 from rtpf_launch.supervisor import Supervisor
+from rtpf_launch.watching import beside
 from rtpf_nodes.logs import is_recording
 from rtpf_nodes.results import open_table
 from rtpf_nodes.wire import Fields
 
 
 def launch(
-    rig: Rig, changes: Sequence[str], duration: float | None, output: Path | None, as_json: bool
+    rig: Rig,
+    changes: Sequence[str],
+    duration: float | None,
+    output: Path | None,
+    as_json: bool,
+    page: bool,
 ) -> None:
     """`duration` (s) limits a rig that is fed from outside."""
     model, console = assembly.model_if_any(rig), Console(stderr=as_json)
@@ -29,6 +36,7 @@ def launch(
     sheet, recording = _outputs(rig, output)
     check_files(rig, log, sheet)
     check_files(rig, log, recording)
+    access = rig.load_access()
     finite = bool(duration or log or getattr(rig.source or rig.simulator, "duration", None))
 
     def say(line: str) -> None:
@@ -43,15 +51,17 @@ def launch(
             async def work(sockets: Sockets) -> None:
                 viewer = asyncio.create_task(view.show(console, supervisor, units(model)))
                 alarms = asyncio.create_task(view.announce(console, results))
+                watched = [node.endpoint for node in nodes.values()] + rig.outside
                 try:
-                    await supervisor.run(sockets, keeper, duration, rig.outside)
+                    async with beside(watched, access, keeper, say) if page else nullcontext():
+                        await supervisor.run(sockets, keeper, duration, rig.outside)
                 finally:
                     viewer.cancel()
                     alarms.cancel()
 
             for node in nodes.values():
                 say(f"{node.name} publishes on {node.endpoint}")
-            serve(work, access=rig.load_access())
+            serve(work, access=access)
     summary = supervisor.summary()
     if recording:
         from rtpf_nodes.recording import parts_of

@@ -13,6 +13,7 @@ from rtpf_nodes.errors import UsageError, printable
 from rtpf_nodes.logs import is_recording, read_log
 from rtpf_nodes.results import Results
 from rtpf_nodes.sources.formats import reader_of
+from rtpf_nodes.tally import counts
 from rtpf_nodes.wire import Fields
 
 
@@ -43,7 +44,7 @@ def check_used(log: Path, nodes: Fields, model: Model | None) -> None:
             expected = {f"meas/{name}": list(each.channels) for name, each in model.sensors.items()}
             hint = f"the model expects {expected}"
         cause = status.get("last_error") or hint
-        outcome = view.counts(status) or f"no messages for the {node}"
+        outcome = counts(status) or f"no messages for the {node}"
         raise UsageError(f"no reading of {log.name} was {verb} ({outcome}); {cause}")
 
 
@@ -60,7 +61,7 @@ def report(summary: Fields, results: Results, model: Model | None, as_json: bool
         console.print(part)
     console.print()
     for name, status in summary["nodes"].items():
-        console.print(Text(f"{name}: {view.counts(status) or 'no messages'}"))
+        console.print(Text(f"{name}: {counts(status) or 'no messages'}"))
     for gap in summary.get("restarts", [])[-10:]:
         console.print(view.restart(gap), soft_wrap=True)
     if files := summary.get("recordings"):

@@ -77,7 +77,7 @@ def replay(
         _, kind, name, _ = topics.parse(topic)
         if kind == "journal" and (name in nodes or len(nodes) < _MOST_NODES):
             nodes.setdefault(name, Replay(build)).take(fields)
-        if kind == "journal" or kind not in topics.RESULTS:
+        if kind in ("journal", "scene") or kind not in topics.RESULTS:
             collector.keep(topic, fields)
     counters = {}
     for name, node in nodes.items():

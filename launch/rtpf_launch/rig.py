@@ -28,6 +28,7 @@ from rtpf_launch.rig_tables import (
     SourceTable,
     SupervisorTable,
     Table,
+    ViewTable,
 )
 from rtpf_nodes.errors import UsageError, shortened
 
@@ -59,6 +60,7 @@ class Rig(Table):
     relay: RelayTable = RelayTable()
     recorder: RecorderTable = RecorderTable()
     supervisor: SupervisorTable = SupervisorTable()
+    view: ViewTable = ViewTable()
     campaign: CampaignTable = CampaignTable()
 
     _path: Path

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Positive = Annotated[float, Field(gt=0)]
 Deviations = Annotated[float, Field(gt=0, allow_inf_nan=True)]
+Pair = Annotated[list[str], Field(min_length=2, max_length=2)]
 Count = Annotated[int, Field(ge=1, le=100_000_000)]
 Speed = Annotated[float, Field(ge=0)]
 Vehicles = Annotated[int, Field(ge=1, le=10_000)] | Annotated[list[str], Field(min_length=1)]
@@ -158,6 +159,12 @@ class FleetTable(Table):
 class RecorderTable(NodeTable):
     output: str | None = None
     publish: str | None = None
+
+
+class ViewTable(Table):
+    track: Pair | None = None
+    landmarks: Pair | None = None
+    ground: str | None = None
 
 
 class SupervisorTable(Table):

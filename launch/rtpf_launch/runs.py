@@ -99,6 +99,8 @@ def _estimate(
         nodes["calibrator"] = calibrators.tally.fields()
     if injector:
         nodes["player"] = {"counters": dict(injector.counts), "refused": {}}
+    for name, status in nodes.items() if record else ():
+        collector.keep(f"status/{name}", {"t": 0.0, "state": "finished"} | status)
     check_used(log, nodes, model)
     if file:
         file.write(file.snapshot(stopped=True))

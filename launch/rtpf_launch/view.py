@@ -14,6 +14,7 @@ from rtpf_launch.printing import text_table
 from rtpf_launch.supervisor import Supervisor
 from rtpf_nodes.errors import printable
 from rtpf_nodes.results import Results, Track
+from rtpf_nodes.tally import counts
 from rtpf_nodes.wire import Fields
 
 _HEALTH = (("good", "green"), ("degraded", "yellow"), ("lost", "red"))
@@ -122,13 +123,6 @@ def _census(results: Results) -> Text:
     for level, count in sorted(health.items()):
         line.append(f"  {count} {_HEALTH[level][0]}", _HEALTH[level][1])
     return line
-
-
-def counts(status: Fields) -> str:
-    refused = {f"refused ({reason})": count for reason, count in status.get("refused", {}).items()}
-    counted = status.get("counters", {}) | refused | {"restarts": status.get("restarts")}
-    parts = [f"{n} {k}" for k, n in counted.items() if n and k not in ("received", "refused")]
-    return printable(", ".join(parts + ["stale"] * bool(status.get("stale"))))
 
 
 def _headline(estimate: Fields) -> Text:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from rtpf_nodes.transport import Publisher
+from rtpf_nodes.transport import ONLOOKER, Publisher
 
 RECORDER = "recorder"
 _SETTLE = 0.1  # s without a new subscription, after which a stranger has made all of its own
@@ -14,7 +14,7 @@ _ALONE = 3.0  # s after which a recorder that listens to nothing else is taken t
 async def await_audience(
     publisher: Publisher, first_topic: str, say: Callable[[str], None]
 ) -> None:
-    """Wait for a subscriber to the stream. A recorder is none: it is usually started first."""
+    """Wait for a subscriber to the stream. A recorder or a page is none: they start first."""
 
     def present() -> bool:
         if publisher.marks("hold"):  # a launch has nodes that are not ready yet
@@ -22,6 +22,8 @@ async def await_audience(
         prefixes, nodes = publisher.prefixes, publisher.marks("node")
         if nodes == {RECORDER}:
             prefixes = prefixes - {prefix.encode() for prefix in publisher.marks("records")}
+        if publisher.marks(ONLOOKER):
+            prefixes = {each for each in prefixes if not each.endswith((b"truth", b"calibration/"))}
         return first_topic.encode().startswith(tuple(prefixes)) or any(
             prefix.startswith((b"meas", b"input")) or prefix == b"~node/filter"
             for prefix in prefixes

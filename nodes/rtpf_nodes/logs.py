@@ -3,7 +3,7 @@
 import gzip
 import json
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -37,16 +37,20 @@ def read_arrivals(path: Path, refitted: Collection[str] = ()) -> Iterator[Timed]
         said = kind == "status" or kind in topics.RESULTS
         return not (said or (kind == "calibration" and name in refitted))
 
-    if is_recording(path):
-        from rtpf_nodes.recording import read_timed
-
-        lines = read_timed(path, wanted)
-    else:
-        lines = ((*line, None) for line in _lines(path) if wanted(line[1]))
+    lines = read_topics(path, wanted)
     if (first := next(lines, None)) is None:
         raise UsageError(f"{path} holds no messages")
     yield first
     yield from lines
+
+
+def read_topics(path: Path, wanted: Callable[[str], bool]) -> Iterator[Timed]:
+    """As `read_arrivals`, for any topics."""
+    if is_recording(path):
+        from rtpf_nodes.recording import read_timed
+
+        return read_timed(path, wanted)
+    return ((*line, None) for line in _lines(path) if wanted(line[1]))
 
 
 def write_log(path: Path, messages: Iterable[Message]) -> None:

@@ -132,7 +132,7 @@ class Results:
         self.latest = track.latest = estimate
         track.count(estimate, resets)
         self.totals.count(estimate, resets)
-        track.score.estimate(estimate["t"], estimate["state"], most)
+        track.score.estimate({"t": estimate["t"], "state": estimate["state"]}, most)
         if self._table:
             cells = _degrees(estimate) | ({"vehicle": inert(vehicle)} if vehicle else {})
             for title in cells:

@@ -107,3 +107,11 @@ class Tally:
         notes = {"last_error": self.last_error, "traceback": self.traceback}
         counts = {"counters": dict(+self.counts), "refused": dict(self.refused)}
         return counts | {k: v for k, v in (notes | {"unfused": list(self.unfused)}).items() if v}
+
+
+def counts(status: Fields) -> str:
+    """A node's status or summary in a line."""
+    refused = {f"refused ({reason})": count for reason, count in status.get("refused", {}).items()}
+    counted = status.get("counters", {}) | refused | {"restarts": status.get("restarts")}
+    parts = [f"{n} {k}" for k, n in counted.items() if n and k not in ("received", "refused")]
+    return printable(", ".join(parts + ["stale"] * bool(status.get("stale"))))

@@ -7,7 +7,10 @@ from typing import NamedTuple
 FEEDS = ("meas", "input")
 """The kinds that the filter answers, each with an estimate or a refusal."""
 
-RESULTS = ("estimate", "refusal", "innovation", "smoothed", "forecast", "present", "journal")
+RESULTS = (
+    *("estimate", "refusal", "innovation", "smoothed", "forecast", "present"),
+    *("journal", "scene", "cloud"),
+)
 """What the filter says."""
 
 KINDS = frozenset((*FEEDS, *RESULTS, "truth", "origin", "calibration", "command", "status"))

@@ -27,6 +27,8 @@ from rtpf_launch.options import (
 )
 from rtpf_nodes.errors import UsageError
 
+View = Annotated[bool, Option(help="Serve the live page, and print its address.")]
+
 
 def demo(
     duration: Duration = 60.0,
@@ -37,6 +39,7 @@ def demo(
     changes: Changes = None,
     output: Output = None,
     as_json: Json = False,
+    view: View = True,
 ) -> None:
     """Watch a lost aircraft find itself from the terrain below."""
     from rtpf_launch.rig import READY_MADE
@@ -47,7 +50,7 @@ def demo(
         file=sys.stderr,
     )
     rig = str(READY_MADE / "terrain.toml")
-    launch(rig, None, duration, speed, seed, particles, deadline, changes, output, as_json)
+    launch(rig, None, duration, speed, seed, particles, deadline, changes, output, as_json, view)
 
 
 def launch(
@@ -61,6 +64,7 @@ def launch(
     changes: Changes = None,
     output: Output = None,
     as_json: Json = False,
+    view: View = False,
     state: State = None,
     inject: Inject = None,
     listen: Listen = None,
@@ -84,7 +88,7 @@ def launch(
 
     from rtpf_launch import launching
 
-    launching.launch(load_rig(rig, changes), changes, duration, output, as_json)
+    launching.launch(load_rig(rig, changes), changes, duration, output, as_json, view)
 
 
 def init(

@@ -10,7 +10,8 @@ from rtpf_nodes.errors import UsageError, extra, printable
 
 extra("bokeh", "view")
 
-from bokeh import models, plotting, resources  # noqa: E402
+from bokeh import models as models  # noqa: E402
+from bokeh import plotting, resources  # noqa: E402
 from bokeh.embed import file_html  # noqa: E402
 
 Plot: TypeAlias = Any

@@ -50,6 +50,12 @@ class Answers:
             record["innovation"], record["std"], record["ratio"] = surprise
         if update and (left_out := update.left_out):
             record["left_out"] = left_out
+        if (
+            (landmarks := self._settings.landmarks)
+            and not rejected
+            and landmarks[0] in entry.fields
+        ):
+            record["landmark"] = [entry.fields.get(each) for each in landmarks]
         track.sensors[name] = record
         if rejected:
             verdict["rejected"] = rejected
@@ -70,7 +76,7 @@ class Answers:
             message["silent"] = silent
         if strained or silent or verdict.get("rejected") == "unmapped":
             message["health"] = max(message["health"], 1)
-        if (position := self._settings.position) and track.origin:
+        if position := self._settings.position:
             if local in position.topics and entry.t == estimate.t:
                 position.follow(track.trail, entry.t, entry.fields)
             position.locate(message, track.origin, track.trail)
@@ -113,9 +119,12 @@ class Answers:
         if self.outlet.wanted(topic) and (estimate := make()):
             health = {"health": max(int(estimate.health), track.health), "resets": track.resets}
             message = messages.from_estimate(estimate) | health
-            if (position := self._settings.position) and track.origin:
+            if position := self._settings.position:
                 position.locate(message, track.origin, track.trail)
             self.outlet.send(topic, message)
+
+    def scene(self) -> None:
+        self.outlet.send("scene", {"t": self.t, **self._settings.scene})
 
     def refuse(self, error: Refused | ModelError, topic: str, fields: Fields) -> None:
         self.tally.refuse(error, self.place or topic)

@@ -190,6 +190,7 @@ class Filtering:
         """Nothing may be `unmended`."""
         if self.journal:
             self.journal.flush()
+        self.answers.scene()
         self.journal = Journal(node, self.answers, setup, self.fleet.states())
 
     def load(self, tracks: Fields) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from rtpf import ParticleFilter, Refused
+from rtpf.arrays import Floats
 from rtpf.snapshot import Snapshot
 from rtpf_nodes.filter.position import Origin
 from rtpf_nodes.filter.settings import Settings
@@ -56,6 +57,14 @@ class Fleet:
             self.pf.restore(self.snapshot(track))
             self._current = track
         return self.pf
+
+    def sample(self, track: Track, most: int) -> dict[str, Floats]:
+        """It is in no journal, so it leaves the same track in the filter."""
+        current = self._current
+        try:
+            return self.look(track).sample(most)
+        finally:
+            self.look(current)
 
     def change(self, track: Track) -> ParticleFilter:
         if track is not self._current:

@@ -13,6 +13,7 @@ from rtpf_nodes.filter.checkpoint import Checkpoint
 from rtpf_nodes.filter.filtering import Filtering
 from rtpf_nodes.filter.merging import thin
 from rtpf_nodes.filter.present import Present
+from rtpf_nodes.filter.showing import Showing
 from rtpf_nodes.filter.steps import Pace, Work, complete
 from rtpf_nodes.inbox import Waiting
 from rtpf_nodes.node import TURN
@@ -47,6 +48,7 @@ class FilterNode(Consumer):
         super().__init__(name, publisher, filtering.tally, feed, max_age)
         self.filtering, self._setup, self._checkpoint = filtering, setup, checkpoint
         self._present = Present(filtering, rate) if rate else None
+        self._showing = Showing(filtering, publisher)
         self._mending: Work | None = None
         self._mended = math.inf
         self._recorders: set[str] = set()
@@ -157,12 +159,15 @@ class FilterNode(Consumer):
                 filtering.settle(track.vehicle, False, Pace(settings.deadline))
         if len(filtering.fleet):
             filtering.expire_silent(now)
+        if not (self.inbox.count or self.subscriber.readable()):
+            self._showing.consider(time.perf_counter())
         if checkpoint := self._checkpoint:
             checkpoint.consider(now)
             while self.inbox.count and checkpoint.advance() and time.perf_counter() < now + TURN:
                 pass
 
     def greet(self) -> None:
+        self._showing.greet()
         recorders = self.publisher.marks("journal")
         if recorders - self._recorders:
             self._mend_all()
@@ -195,4 +200,6 @@ class FilterNode(Consumer):
         status, tracks = super().status(), filtering.fleet.tracks.values()
         status["waiting"] += filtering.waiting()
         status["health"] = int(max(status["stale"], *(track.health for track in tracks)))
+        if self._showing.onlookers:
+            status["roster"] = {track.vehicle: track.health for track in tracks if track.vehicle}
         return status | {"vehicles": len(filtering.fleet)}

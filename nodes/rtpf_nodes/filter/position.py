@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from rtpf import Model, Refused
 from rtpf.fields import required
@@ -56,8 +56,8 @@ class Position:
     """
 
     def __init__(self, given: Mapping[str, str], model: Model) -> None:
-        self._axes = [_axis(given[name], model) for name in ("north", "east")]
-        wanted = {axis.field for axis in self._axes if axis.field}
+        self.axes = {name: _axis(given[name], model) for name in ("north", "east")}
+        wanted = {axis.field for axis in self.axes.values() if axis.field}
         offers = {f"meas/{name}": each.context for name, each in model.sensors.items()}
         offers |= {f"input/{name}": each.channels for name, each in model.inputs.items()}
         self.topics = {topic for topic, has in offers.items() if wanted and wanted <= set(has)}
@@ -68,19 +68,24 @@ class Position:
     def follow(self, trail: Trail, t: float, fields: Fields) -> None:
         """Note a message of one of the `topics`."""
         try:
-            point = [t, *(required(fields, a.field) if a.field else 0.0 for a in self._axes)]
+            bases = [required(fields, a.field) if a.field else 0.0 for a in self.axes.values()]
         except Refused:  # an empty reading needs no context
             return
-        trail[:] = [*[each for each in trail if each[0] < t][-1:], point]
+        trail[:] = [*[each for each in trail if each[0] < t][-1:], [t, *bases]]
 
-    def locate(self, message: Fields, origin: Origin, trail: Trail) -> None:
-        """Add `latitude` and `longitude` to an estimate, unless the fields are too old for it."""
-        bases = _carried(trail, message["t"]) if self.topics else (0.0, 0.0)
-        if bases:
-            state, (north, east) = message["state"], self._axes
-            message["latitude"], message["longitude"] = frame_at(*origin).geodetic(
-                bases[0] + north.sign * state[north.state], bases[1] + east.sign * state[east.state]
-            )
+    def of(self, state: Mapping[str, Any], t: float, trail: Trail) -> Fields | None:
+        """North and east (m), for numbers or arrays. None if the fields are too old for `t`."""
+        if (bases := _carried(trail, t) if self.topics else (0.0, 0.0)) is None:
+            return None
+        axes = zip(self.axes.items(), bases, strict=True)
+        return {name: base + axis.sign * state[axis.state] for (name, axis), base in axes}
+
+    def locate(self, message: Fields, origin: Origin | None, trail: Trail) -> None:
+        """Add its `position` to an estimate and, given an origin, `latitude` and `longitude`."""
+        if place := self.of(message["state"], message["t"], trail):
+            message["position"] = place
+            if origin:
+                message["latitude"], message["longitude"] = frame_at(*origin).geodetic(**place)
 
 
 def _axis(text: str, model: Model) -> _Axis:

@@ -1,7 +1,7 @@
 """What a rig says about the filter's messages."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rtpf_nodes.filter.position import Origin, Position
 
@@ -28,6 +28,8 @@ class Settings:
     origin: Origin | None = None
     map_origin: Origin | None = None  # if the model has a map, which serves no other frame
     sporadic: Collection[str] = ()
+    landmarks: Sequence[str] = ()
+    scene: Mapping[str, object] = field(default_factory=dict)
 
     @property
     def reach(self) -> float:

@@ -9,7 +9,7 @@ Subscriptions arrive in order, and in byte order after a reconnection, so a mark
 the subscriber's real subscriptions have arrived.
 """
 
-from rtpf_nodes.transport.publisher import Publisher
+from rtpf_nodes.transport.publisher import ONLOOKER, Publisher
 from rtpf_nodes.transport.subscriber import PATIENCE, Requester, Subscriber
 
-__all__ = ["PATIENCE", "Publisher", "Requester", "Subscriber"]
+__all__ = ["ONLOOKER", "PATIENCE", "Publisher", "Requester", "Subscriber"]

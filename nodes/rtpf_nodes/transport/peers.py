@@ -58,11 +58,14 @@ class Connections:
 
     def __init__(self) -> None:
         self.open: set[int] = set()
+        self.onlookers: set[int] = set()
         self._spent, self._second = Counter[int](), 0
 
     def add(self, descriptor: int) -> None:
         self.open.add(descriptor)
-        self._spent.pop(descriptor, None)  # by the last connection with that number
+        # The last connection with that number has gone.
+        self._spent.pop(descriptor, None)
+        self.onlookers.discard(descriptor)
 
     def overspends(self, descriptor: int, share: float) -> bool:
         """Charge a connection a share of what it may send in a second."""

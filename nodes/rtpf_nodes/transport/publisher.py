@@ -19,6 +19,9 @@ from rtpf_nodes.transport import peers
 from rtpf_nodes.transport.base import HANDSHAKE_FAILED, NOWAIT, Watched
 
 LARGEST_REQUEST = 1 << 16  # bytes
+ONLOOKER = "onlooker"
+"""The mark of a subscriber that would rather lose its connection than hold a stream back."""
+
 _MORE = int(zmq.NOBLOCK | zmq.SNDMORE)
 _QUEUE = 20_000  # messages held for a slow reader before new ones are dropped
 _LARGE, _MOST_HELD = 1 << 13, 1 << 27  # bytes of a large message, and of all those in the queues
@@ -82,6 +85,7 @@ class Publisher(Watched):
     def close(self, linger: float | None = 0.0) -> None:
         if self._resumed:
             self._resumed.cancel()
+        self._drop_stalled_onlookers()
         super().close(linger)
         self._end_guard()
 
@@ -122,6 +126,9 @@ class Publisher(Watched):
             self._subscriptions.remove(prefix)
         elif not self._subscriptions.add(prefix):
             self._drop(sender, "subscriptions", "its subscriptions are too many or too long")
+        elif prefix.startswith(f"~{ONLOOKER}/".encode()):
+            self.read_events()
+            self._connections.onlookers.add(sender)
         if self._connections.overspends(sender, 1 / _NOTICE_RATE):
             self._drop(sender, "flood", "it changes its subscriptions too often")
         self.changed.set()
@@ -151,6 +158,12 @@ class Publisher(Watched):
         self.read_events()  # a descriptor that has been closed may now be something else's
         if self._connections.drop(descriptor):
             self.refuse(reason, f"a client was disconnected: {why}", self.endpoint)
+
+    def _drop_stalled_onlookers(self) -> None:
+        if self._connections.onlookers:
+            self.read_events()
+            for descriptor in self._connections.onlookers.intersection(self._connections.stalled()):
+                self._connections.drop(descriptor)
 
     def marks(self, kind: str) -> set[str]:
         """The names in subscriptions of the form `~kind/name`."""
@@ -182,6 +195,7 @@ class Publisher(Watched):
         try:
             _send(self.socket, topic.encode(), _MORE)
         except zmq.Again:
+            self._drop_stalled_onlookers()
             return False
         if large:
             frame = zmq.Frame(body, track=True, copy=False)
@@ -212,4 +226,5 @@ class Publisher(Watched):
             self.read_events()
             for descriptor in self._connections.stalled():
                 self._drop(descriptor, "stalled", f"it is {_MOST_HELD >> 20} MiB behind")
+        self._drop_stalled_onlookers()
         return not self._lossless

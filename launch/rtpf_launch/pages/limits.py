@@ -1,0 +1,48 @@
+"""Limits on a report's figures, by which a run passes or fails."""
+
+import difflib
+import math
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from rtpf_nodes.errors import UsageError, shortened
+
+_FORM = re.compile(r"\s*(.+?)\s*(<=|>=|=)\s*([^\s=%]+)\s*(%?)\s*")
+_ABSENT = {
+    "nees": "no truth matches the estimates' states and stamps",
+    "rmse": "no truth matches the estimates' states and stamps",
+    "missed": "the run had no deadline",
+}
+
+
+class Limit(NamedTuple):
+    name: str
+    bound: float
+    upper: bool
+
+    @classmethod
+    def parse(cls, text: str) -> "Limit":
+        try:
+            name, sign, number, percent = _FORM.fullmatch(text[:1000]).groups()  # type: ignore[union-attr]
+            if math.isfinite(bound := float(number)):
+                return cls(name, bound / 100 if percent else bound, sign != ">=")
+        except (AttributeError, ValueError):
+            pass
+        forms = "nees=2, missed=1% or 'estimates>=1000'"
+        raise UsageError(f"--limit {shortened(text)!r} should be like {forms}")
+
+    def __str__(self) -> str:
+        return f"{self.name} at {'most' if self.upper else 'least'} {self.bound:g}"
+
+    def kept_by(self, figures: Mapping[str, float]) -> bool:
+        """A figure that the run lacks is an error, or a run with no truth would always pass."""
+        if self.name not in figures:
+            close = difflib.get_close_matches(self.name.lower(), figures, n=3)
+            kind = self.name.partition(".")[0]
+            cause = f"did you mean {' or '.join(close)}?" if close else f"it has {list(figures)}"
+            if kind in _ABSENT and not any(name.startswith(kind) for name in figures):
+                cause = _ABSENT[kind]
+            raise UsageError(f"--limit: this run has no {self.name!r}; {shortened(cause, 600)}")
+        value = figures[self.name]
+        return value <= self.bound if self.upper else value >= self.bound

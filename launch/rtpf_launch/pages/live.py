@@ -1,0 +1,106 @@
+"""The live page: a Bokeh server for what a `Watcher` hears."""
+
+import socket
+import time
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rtpf_launch.pages import plots, texts
+from rtpf_launch.pages.panels import Panels, layout_of
+from rtpf_launch.pages.sources import Sources
+from rtpf_launch.pages.watcher import Watcher
+
+_REFRESH = 400  # ms
+_LINGER = 2000  # ms for which a closed page is kept
+
+
+@contextmanager
+def served(watcher: Watcher, listening: socket.socket) -> Iterator[None]:
+    """On the running event loop. A page from anywhere else cannot connect."""
+    from bokeh.server.tornado import BokehTornado
+    from tornado.httpserver import HTTPServer
+    from tornado.ioloop import IOLoop
+
+    port = listening.getsockname()[1]
+    application = BokehTornado(
+        lambda document: Page(watcher, document),
+        extra_websocket_origins=[f"127.0.0.1:{port}", f"localhost:{port}"],
+        check_unused_sessions_milliseconds=_LINGER,
+        unused_session_lifetime_milliseconds=15 * _LINGER,
+    )
+    server = HTTPServer(application)
+    listening.setblocking(False)
+    server.add_socket(listening)
+    application.initialize(IOLoop.current())
+    application.start()
+    try:
+        yield
+    finally:
+        application.stop()
+        server.stop()
+
+
+class Page:
+    """One tab of a browser."""
+
+    def __init__(self, watcher: Watcher, document: Any) -> None:
+        self._watcher, self._document, self._run = watcher, document, watcher.run
+        self._layout: Hashable = None
+        self._own, self._sources = Sources(), Sources()
+        self._choice = plots.models.Select(title="Vehicle", visible=False, width=220)
+        self._body = plots.column([plots.block()])
+        top = [self._own.text(self._headline), self._choice, self._own.text(self._nodes)]
+        page = plots.column(
+            [plots.models.Row(children=top, sizing_mode="stretch_width"), self._body]
+        )
+        page.margin = 12
+        document.title = "rtpf"
+        document.add_root(page)
+        document.add_periodic_callback(self._refresh, _REFRESH)
+        document.on_session_destroyed(lambda context: watcher.choose(self, None))
+        self._own.refresh()
+
+    def _headline(self) -> str:
+        story = self._run.stories.get(self._choice.value or "")
+        title = plots.element("h1", f"rtpf  {self._run.scene.rig}")
+        return title + (texts.headline(story) if story else plots.element("p", "No estimate yet."))
+
+    def _nodes(self) -> str:
+        waiting = f"No node has been heard at {', '.join(self._watcher.endpoints)}."
+        return texts.nodes(self._run, time.monotonic()) or plots.element("p", waiting)
+
+    def _refresh(self) -> None:
+        # A page that is loading would miss changes to plots that it has not yet been sent.
+        if not self._document.session_context.session.connection_count:
+            return
+        vehicle = self._vehicle()
+        self._watcher.choose(self, vehicle)
+        story = self._run.stories.get(vehicle)
+        self._document.hold()
+        try:
+            if (layout := story and layout_of(story)) != self._layout:
+                self._layout, self._sources = layout, Sources()
+                parts = Panels(story, self._sources).parts if story else []
+                self._sources.refresh()
+                self._body.children = parts or [plots.block()]
+            self._sources.refresh()
+            self._own.refresh()
+        finally:
+            self._document.unhold()
+
+    def _vehicle(self) -> str:
+        """One that has left the roster stays while it is chosen."""
+        choice, roster = self._choice, self._run.roster()
+        own = self._run.stories.get("")
+        names = sorted({*roster, *filter(None, [choice.value])}, key=lambda v: (len(v), v))
+        options = [
+            (name, f"{name} ({texts.HEALTH.get(roster[name])})" if roster.get(name) else name)
+            for name in names
+        ]
+        options = [("", "(no vehicle)")] * bool(own and own.latest) + options
+        if options != choice.options:
+            choice.update(options=options, visible=bool(names))
+        if options and choice.value not in dict(options):
+            choice.value = options[0][0]
+        return str(choice.value or "")
