@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from rtpf import Gaussian, Input, Model, Motion, Sensor, State
 from rtpf_nodes.errors import UsageError
 from rtpf_nodes.sources.entries import Entry
+from rtpf_nodes.sources.formats import read_records
 from rtpf_nodes.sources.mapping import Mapper
 from rtpf_nodes.sources.records import Record
 from rtpf_nodes.sources.survey import Survey, starting_map
@@ -249,3 +250,19 @@ def test_the_starting_map_can_be_pasted_whatever_the_names(kind, name, stated):
 def test_a_unit_counts_however_it_is_bracketed(written):
     (fields,) = mapped({"fields": {"y": written}}, rows({"alt": 1000.0}))
     assert fields["y"] == pytest.approx(304.8)
+
+
+def test_a_map_may_not_contradict_a_headers_unit(tmp_path):
+    (log := tmp_path / "log.csv").write_text("time,alt (ft),x (counts)\n1000,10,5\n2000,10,5\n")
+
+    def first(height):
+        table = {"t": "time [ms]", "fields": {"height": height, "x": "x [mm]"}}
+        return mapped(table, read_records(log, Tally("test")))[0]
+
+    for wrong in ("alt [m]", "alt(m)", "alt [kt]", {"field": "alt (ft)", "unit": "m"}):
+        with pytest.raises(UsageError, match=r"in (m|kt), and the source has it in ft"):
+            first(wrong)
+    for right in ("alt", "alt [feet]", "alt(feet)", "alt [12 in]"):
+        assert first(right) == pytest.approx({"t": 1, "height": 3.048, "x": 0.005})
+    assert first("alt [1]")["height"] == 10
+    assert first({"field": "alt", "unit": "ft", "scale": 2})["height"] == pytest.approx(6.096)

@@ -10,9 +10,9 @@ from typing import Any
 from xml.etree import ElementTree
 
 from rtpf_nodes.errors import UsageError, extra, shortened
+from rtpf_nodes.sources.units import unit
 
-FOOT = 0.3048  # m
-_KNOT = 1852 / 3600  # m/s
+FOOT, _KNOT = unit("ft").scale, unit("kt").scale
 _LONGEST_STEP = 1 / 120  # s; what JSBSim's aircraft are made for
 _ROLL_RATE = math.radians(15)  # a second
 _SLOWEST = 0.85  # of the first airspeed; below it, height is given up rather than stall
@@ -108,8 +108,8 @@ class Aircraft:
     def _trim(self, *start: float) -> None:
         model = self._model
         names = ("lat-geod-deg", "long-gc-deg", "h-sl-ft", "vc-kts", "psi-true-deg")
-        for name, value, unit in zip(names, start, (1, 1, FOOT, _KNOT, 1), strict=True):
-            model[f"ic/{name}"] = value / unit
+        for name, value, size in zip(names, start, (1, 1, FOOT, _KNOT, 1), strict=True):
+            model[f"ic/{name}"] = value / size
         model["gear/gear-cmd-norm"] = 0
         model.run_ic()
         model["propulsion/set-running"] = -1

@@ -6,6 +6,7 @@ from typing import Any
 from rtpf_nodes.sources.entries import Entry
 from rtpf_nodes.sources.names import bracketed, meant
 from rtpf_nodes.sources.records import Record
+from rtpf_nodes.sources.units import Declared
 from rtpf_nodes.sources.values import Misfit, named
 from rtpf_nodes.tally import Tally
 
@@ -68,10 +69,11 @@ class Lookup:
         return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
     def _own(self, record: Record, name: str) -> tuple[Any, str | None]:
-        own = self._spelt(record, name) or name
+        stated = record.units.get(own := self._spelt(record, name) or name)
         # A unit that the map writes as in a header, such as "alt(ft)", must not be passed over.
-        unit = bracketed(name) if own != name and name[-1:] in ")]" else None
-        return record.fields.get(own), unit or record.units.get(own)
+        if own != name and name[-1:] in ")]" and type(stated) is not Declared:
+            stated = bracketed(name) or stated
+        return record.fields.get(own), stated
 
     def _spelt(self, record: Record, name: str) -> str | None:
         """The record's own name for a field."""

@@ -41,11 +41,8 @@ class Mapper:
     @property
     def wanted(self) -> set[str] | None:
         """The names of the records that it uses, or None if it may use any."""
-        if all(entry.records for entry in self.entries):
-            return {name for each in self.entries for name in each.records} | {
-                *self._lookup.watched
-            }
-        return None
+        records = [entry.records for entry in self.entries]
+        return set(self._lookup.watched).union(*records) if all(records) else None
 
     def read(
         self, records: Iterable[Record], source: str, everything: Iterable[Record] | None = None

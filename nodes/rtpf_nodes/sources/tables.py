@@ -10,7 +10,7 @@ from rtpf.errors import Refused
 from rtpf_nodes.sources.names import bracketed
 from rtpf_nodes.sources.records import Record
 from rtpf_nodes.sources.stamps import Stamps
-from rtpf_nodes.sources.units import is_unit
+from rtpf_nodes.sources.units import declared, is_unit
 from rtpf_nodes.tables.blocks import Blocks
 from rtpf_nodes.tables.table import words
 from rtpf_nodes.tally import Tally
@@ -37,8 +37,8 @@ def read(path: Path, tally: Tally) -> Iterator[Record]:
 def _unit(stated: str) -> str:
     """MAVLink's thousandth of g, mG, is a milligauss in most headers, so it is left unknown."""
     if stated.lower() in ("g", "mg"):
-        return f"{stated}?" if stated == "mG" else stated
-    return stated.lower() if not is_unit(stated) and is_unit(stated.lower()) else stated
+        return f"{stated}?" if stated == "mG" else declared(stated)
+    return declared(stated.lower() if not is_unit(stated) and is_unit(stated.lower()) else stated)
 
 
 def _time(stamps: Stamps, fields: dict[str, Any], units: dict[str, str]) -> float:

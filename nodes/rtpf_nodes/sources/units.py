@@ -85,6 +85,23 @@ def is_unit(name: str, like: str | None = None) -> bool:
         return False
 
 
+def is_same(name: str, other: str) -> bool:
+    first, second = unit(name), unit(other)
+    return first[1:] == second[1:] and math.isclose(first.scale, second.scale)
+
+
+class Declared(str):
+    """A unit that a header or a rig has written beside a field, which a map must not contradict.
+
+    It may overrule any other: autopilots' logs state wrong ones, and some are rtpf's guesses.
+    """
+
+
+def declared(name: str) -> str:
+    """A `Declared`, unless it is unknown or says only that the number is raw."""
+    return Declared(name) if is_unit(name) and not is_same(name, "1") else name
+
+
 def _parts(text: str) -> list[tuple[str, int]]:
     parts = []
     for sign, part in re.findall(r"([/*]?)([^/*]*)", text)[:-1] or [("", "")]:

@@ -11,8 +11,9 @@ from typing import Any, TypeAlias
 from rtpf.errors import Refused
 from rtpf.fields import LARGEST
 from rtpf_nodes.errors import shortened
+from rtpf_nodes.sources.names import bracketed
 from rtpf_nodes.sources.records import Record
-from rtpf_nodes.sources.units import is_unit, unit
+from rtpf_nodes.sources.units import Declared, declared, is_same, is_unit, unit
 
 Look: TypeAlias = Callable[[Record, str], tuple[Any, str | None]]
 """Gives a field's value and its stated unit."""
@@ -75,6 +76,13 @@ class Value:
         return total * self._scale + self._offset
 
     def _stated_size(self, name: str, stated: str | None) -> tuple[float, float]:
+        given = declared(self._unit or bracketed(name) or "1")
+        if type(stated) is Declared and type(given) is Declared and not is_same(given, stated):
+            raise Misfit(
+                "unit",
+                f"the map has {name!r} in {given}, and the source has it in {stated}; leave the "
+                "unit out of the map or, if the source is wrong, give its unit and a `scale`",
+            )
         try:
             size = self._size(stated)
         except ValueError as error:
@@ -115,7 +123,7 @@ def names_and_units(fields: Any) -> tuple[list[str], dict[str, str]]:
     names = [each["field"] for each in tables]
     if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise ValueError(f"the field {twice[0]!r} is named twice")
-    units = {each["field"]: each["unit"] for each in tables if "unit" in each}
+    units = {each["field"]: declared(each["unit"]) for each in tables if "unit" in each}
     for name in units.values():
         unit(name)
     return names, units
