@@ -165,6 +165,13 @@ def test_a_wrong_split_is_named(split, words):
         plan(load_rig("radar", [f"fleet.split={split}"]), [], Path(), None)
 
 
+def test_split_filters_are_pinned_to_a_core_each():
+    rig = load_rig("radar", ['fleet.split={ east = ["a"], west = ["b"] }', "filter.core=2"])
+    nodes = plan(rig, [], Path(), None)
+    assert "--core=2" in nodes["east"].arguments
+    assert "--core=3" in nodes["west"].arguments
+
+
 def test_n7_a_split_fleet_is_filtered_and_recorded_whole(bench):
     names, reading = ["uav1", "uav10", "b"], {"range": 1414.0, "bearing": 0.785}
     sent = [(f"{name}/meas/radar", {"t": k / 10} | reading) for k in range(10) for name in names]

@@ -126,6 +126,8 @@ def _estimator(rig: Rig, node: Planned, settings: list[str], folder: Path) -> li
     if node.kind == "filter" and rig.fleet.split:
         state = state.with_stem(f"{state.stem}.{node.name}")
         arguments.append(f"--name={node.name}")
+        if rig.filter.core is not None:  # on one core, a split would gain nothing
+            arguments.append(f"--core={rig.filter.core + [*rig.fleet.split].index(node.name)}")
     arguments += [f"--set={change}" for change in path_change(f"{node.kind}.state", state)]
     outside = rig.filter.subscribe if node.kind == "filter" else rig.outside
     return arguments + [f"--subscribe={each}" for each in outside]

@@ -17,7 +17,7 @@ from rtpf_sims.schedule import Cue, scheduled
 
 if TYPE_CHECKING:
     from rtpf_launch.rig import Rig
-from rtpf_launch.rig_tables import SimulatorTable, SourceTable
+    from rtpf_launch.rig_tables import SimulatorTable, SourceTable
 
 
 def build_injector(faults: Sequence[str], seed: int | None) -> Injector:

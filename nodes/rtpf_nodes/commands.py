@@ -2,10 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable
+from typing import TypeVar
 
 from rtpf.errors import Refused
 from rtpf_nodes.errors import printable
+from rtpf_nodes.tally import Tally
 from rtpf_nodes.wire import Fields
+
+Result = TypeVar("Result")
 
 _KEPT = 8  # acknowledgements, for a client that missed the first
 
@@ -14,8 +18,10 @@ class Acknowledgements:
     def __init__(self) -> None:
         self.latest = deque[Fields](maxlen=_KEPT)
 
-    def carry_out(self, fields: Fields, obey: Callable[[], object]) -> bool:
-        """Returns whether it was new. A `Refused` from `obey` is acknowledged and raised again.
+    def carry_out(
+        self, obey: Callable[[str, Fields], Result], tally: Tally, topic: str, fields: Fields
+    ) -> Result | None:
+        """Returns what `obey` does. A `Refused` from it is acknowledged and raised again.
 
         A command whose `id` is among the latest has been carried out, and is sent again only
         because its acknowledgement was missed.
@@ -25,14 +31,15 @@ class Acknowledgements:
         action = printable(fields.get("action"))[:80]
         done = [(each["id"], each["action"]) for each in self.latest]
         if identity is not None and (identity, action) in done:
-            return False
+            return None
         self.latest.append(answer := {"id": identity, "action": action, "ok": True})
         try:
-            obey()
+            result = obey(topic, fields)
         except Refused as error:
             answer |= {"ok": False, "error": printable(error)[:500]}
             raise
-        return True
+        tally.counts["commands"] += 1
+        return result
 
 
 def action_of(fields: Fields, known: tuple[str, ...]) -> str:

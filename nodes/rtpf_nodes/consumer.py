@@ -11,6 +11,7 @@ from rtpf_nodes import topics, wire
 from rtpf_nodes.commands import Acknowledgements
 from rtpf_nodes.inbox import Inbox, Waiting
 from rtpf_nodes.node import Node, acknowledge
+from rtpf_nodes.silence import Silence
 from rtpf_nodes.tally import Tally
 from rtpf_nodes.transport import PATIENCE, Publisher, Subscriber
 from rtpf_nodes.wire import Fields
@@ -18,7 +19,6 @@ from rtpf_nodes.wire import Fields
 _CHORES = 0.05  # s between rounds of them
 _DRAINING = 0.02  # s for which a flood may keep the node from working
 _LAPSE = 3.0  # s without the status of a lossless source, after which it has gone
-_STALE = 1.0  # s; silence is stale after this, and after three of the longest recent gaps
 
 
 class Feed(NamedTuple):
@@ -47,7 +47,7 @@ class Consumer(Node):
         self.lossless = {name: math.inf} if max_age == math.inf else {}
         """Those for whose sake nothing is shed, and when that lapses."""
         self.inbox, self._acknowledgements = Inbox(max_age, self.thin), Acknowledgements()
-        self.heard, self._gap = time.perf_counter(), 0.0
+        self.silence = Silence(time.perf_counter())
         self.due = math.inf
         """When `tick` must next be called."""
 
@@ -102,11 +102,8 @@ class Consumer(Node):
         elif node != self.name:
             self.lossless.pop(node, None)
 
-    def stale(self, now: float) -> bool:
-        return now - self.heard > max(_STALE, 3 * self._gap)
-
     def status(self) -> Fields:
-        own = {"stale": self.stale(time.perf_counter()), "waiting": self.inbox.count}
+        own = {"stale": self.silence.is_long(time.perf_counter()), "waiting": self.inbox.count}
         return super().status() | own | {"commands": list(self._acknowledgements.latest)}
 
     async def work(self) -> None:
@@ -177,11 +174,6 @@ class Consumer(Node):
             self.refuse(error, topic, fields)
         return None
 
-    def note_heard(self, arrived: float) -> None:
-        """A message of the stream has come. A pause is forgotten after a few messages."""
-        gap, self.heard = arrived - self.heard, arrived
-        self._gap = max(0.8 * self._gap, min(gap, max(3 * self._gap, _STALE)))
-
     def _commands_us(self, topic: str) -> bool:
         return topics.parse(topic)[1:3] == ("command", self.name)
 
@@ -209,7 +201,6 @@ class Consumer(Node):
 
     def _command(self, topic: str, fields: Fields) -> None:
         try:
-            new = self._acknowledgements.carry_out(fields, lambda: self.obey(topic, fields))
-            self.tally.counts["commands"] += new
+            self._acknowledgements.carry_out(self.obey, self.tally, topic, fields)
         finally:
             self.report()

@@ -12,8 +12,8 @@ from rtpf_nodes.wire import Fields
 Item = TypeVar("Item")
 
 _REACH, _GAPS = 1.0, 10  # a step forward is ordinary up to so many seconds, or recent gaps
-_STUMBLE = 10.0  # s; time that goes back by less, and not to where it began, will soon catch up
 _LONE_REACH, _LONE_GAPS = 600.0, 1000  # likewise, for one that nothing follows
+_STUMBLE = 10.0  # s; time that goes back by less, and not to where it began, will soon catch up
 _WITNESSES = 3
 _MIDWAY_WITNESSES = 10  # for time that goes back, but not to where it began
 _MOST_HELD = 200

@@ -14,7 +14,6 @@ from rtpf_nodes.filter.steps import Pace, complete
 from rtpf_nodes.filter.track import Track
 from rtpf_nodes.logs import Line
 from rtpf_nodes.results import KINDS, Results
-from rtpf_nodes.tally import Tally
 from rtpf_nodes.wire import Fields
 
 Record = Callable[[str, Fields], object]
@@ -83,7 +82,7 @@ class Offline:
         filtering.answers.place, (vehicle, kind, name, _) = self._place, topics.parse(topic)
         try:
             if kind == "command" and name != "calibrator":
-                self._command(filtering.obey, filtering.tally, topic, fields)
+                self._commands.carry_out(filtering.obey, filtering.tally, topic, fields)
             elif filtering.admits(topic, fields):
                 tracks, pace = filtering.fleet.tracks, Pace(filtering.settings.deadline)
                 before = tracks[vehicle].jumps.latest if vehicle in tracks else math.nan
@@ -112,15 +111,8 @@ class Offline:
             self._attempt(self._calibrators.take, topic, fields)
 
     def _command_calibrators(self, topic: str, fields: Fields) -> list[str]:
-        changed: list[str] = []
-        obey = self._calibrators.obey
-        self._command(
-            lambda *given: changed.extend(obey(*given)), self._calibrators.tally, topic, fields
-        )
-        return changed
-
-    def _command(self, obey: Record, tally: Tally, topic: str, fields: Fields) -> None:
-        tally.counts["commands"] += self._commands.carry_out(fields, lambda: obey(topic, fields))
+        calibrators = self._calibrators
+        return self._commands.carry_out(calibrators.obey, calibrators.tally, topic, fields) or []
 
     def _calibrate_by_innovations(self) -> None:
         while self._collector.innovations:

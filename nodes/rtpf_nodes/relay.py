@@ -66,7 +66,7 @@ class Relay(Consumer):
         raise Refused("unknown_command", "the relay takes no commands")
 
     async def take(self, topic: str, fields: Fields, arrived: float) -> None:
-        self.note_heard(arrived)
+        self.silence.hear(arrived)
         self.tally.follow(topic, fields.get("seq"))
         self.tally.counts["superseded"] += topic in self._newest
         self._since = self._since if self._newest else arrived

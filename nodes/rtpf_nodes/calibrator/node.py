@@ -106,7 +106,7 @@ class CalibratorNode(Consumer):
     def admits(self, topic: str, fields: Fields) -> bool:
         if self.calibrators.wants(topic):  # a subscription to imu1 also brings imu10
             self.tally.follow(topic, fields.get("seq"), fields.get("t"))
-            self.note_heard(time.perf_counter())
+            self.silence.hear(time.perf_counter())
             return True
         vehicle, kind, _, _ = topics.parse(topic)
         if kind == "estimate" and vehicle in self.calibrators.vehicles:

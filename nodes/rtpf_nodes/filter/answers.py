@@ -14,6 +14,11 @@ from rtpf_nodes.filter.track import Track
 from rtpf_nodes.tally import Tally, reason_of
 from rtpf_nodes.wire import Fields
 
+_WARNINGS = {  # by the cause of a rejection that the rig's author can mend
+    "empty": "has none of the sensor's channels",
+    "unmapped": "is not used: its map may not reach",
+}
+
 
 class Outlet(Protocol):
     def wanted(self, topic: str) -> bool: ...
@@ -88,16 +93,14 @@ class Answers:
         if kind == "meas" and "late" not in verdict:
             taken = min(entry.arrived + elapsed - self._began, 2 * self.publishing + 1e-5)
             self.publishing = max(0.99 * self.publishing, taken)  # a stall at most doubles it
-        counts, rejected = self.tally.counts, verdict.get("rejected")
-        counts["inputs" if kind == "input" else rejected or "fused"] += 1
+        counts = self.tally.counts
+        counts[outcome := "inputs" if kind == "input" else verdict.get("rejected", "fused")] += 1
+        if outcome in _WARNINGS and counts[outcome] == 1:
+            self.tally.warn(f"{entry.topic} at t = {entry.t} {_WARNINGS[outcome]}")
         counts["overran"] += message["overran"]
         self.t, track.health = estimate.t, message["health"]
         if kind == "meas" or name not in self._settings.sporadic:
             track.hear(name, entry.t)
-        if rejected == "empty" and counts["empty"] == 1:
-            self.tally.warn(f"{entry.topic} at t = {entry.t} has none of the sensor's channels")
-        if rejected == "unmapped" and counts["unmapped"] == 1:
-            self.tally.warn(f"{entry.topic} at t = {entry.t} is not used: its map may not reach")
         if self.checksum is not None:
             numbers = estimate.mean.tobytes() + estimate.cov.tobytes()
             self.checksum = zlib.crc32(numbers, self.checksum)

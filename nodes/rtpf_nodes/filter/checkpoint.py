@@ -39,14 +39,7 @@ class Checkpoint:
         """Begin to save, if it is time."""
         if self._gathering or (self._writing and not self._writing.done()):
             return
-        if writing := self._writing:
-            self._writing, tally = None, self._filtering.tally
-            try:
-                self._cost += writing.result()
-                tally.counts["saved"] += 1
-            except UsageError as error:
-                self.unsaved = True
-                tally.refuse(Refused("not_saved", str(error)), "the checkpoint")
+        self._count_writing()
         if self.unsaved and now - self._saved >= max(_EVERY, self._cost / _SHARE):
             self._saved, self._cost, self.unsaved = now, 0.0, False
             self._gathering = self._gather()
@@ -63,12 +56,30 @@ class Checkpoint:
 
     def save(self) -> None:
         """At once, and wait for it. Raises `UsageError`."""
+        self._write_now().result()
+
+    def try_to_save(self) -> None:
+        """Like `save`, but a failure is counted, and tried again later."""
+        self._write_now()
+        self._count_writing()
+
+    def _write_now(self) -> Future[float]:
         self._gathering = self._gather()
         while self.advance():
             pass
-        writing, self._writing = self._writing, None
-        assert writing
-        writing.result()
+        assert self._writing
+        return self._writing
+
+    def _count_writing(self) -> None:
+        writing, self._writing, tally = self._writing, None, self._filtering.tally
+        if not writing:
+            return
+        try:
+            self._cost += writing.result()
+            tally.counts["saved"] += 1
+        except UsageError as error:
+            self.unsaved = True
+            tally.refuse(Refused("not_saved", str(error)), "the checkpoint")
 
     def _gather(self) -> Iterator[bool]:
         fleet, tracks = self._filtering.fleet, Fields()

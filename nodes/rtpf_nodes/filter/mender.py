@@ -111,12 +111,8 @@ class Mender:
         for sensor in track.off:
             self.pf.dismiss(sensor)
         self._fleet.adopt(track, snapshot := self.pf.snapshot())
-        answered, history.unanswered, history.cursor, self.track = (
-            history.unanswered,
-            [],
-            None,
-            None,
-        )
+        answered, history.unanswered = history.unanswered, []
+        history.cursor = self.track = None
         history.moor(snapshot)
         for entry in answered:
             verdict = {**(self._verdicts[entry] or {}), "late": True}

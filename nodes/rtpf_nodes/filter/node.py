@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable
 from rtpf import ModelError, Refused
 from rtpf_nodes import topics
 from rtpf_nodes.consumer import Consumer, Feed
-from rtpf_nodes.errors import UsageError
 from rtpf_nodes.filter.checkpoint import Checkpoint
 from rtpf_nodes.filter.filtering import Filtering
 from rtpf_nodes.filter.merging import thin
@@ -71,10 +70,7 @@ class FilterNode(Consumer):
     def obey(self, topic: str, fields: Fields) -> None:
         self.filtering.obey(topic, fields)
         if self._checkpoint:  # what is acknowledged must outlast a crash
-            try:
-                self._checkpoint.save()
-            except UsageError as error:
-                self.tally.refuse(Refused("not_saved", str(error)), "the checkpoint")
+            self._checkpoint.try_to_save()
 
     async def take(self, topic: str, fields: Fields, arrived: float) -> None:
         filtering, vehicles = self.filtering, len(self.filtering.fleet)
@@ -85,7 +81,7 @@ class FilterNode(Consumer):
 
         vehicle, kind, _, _ = topics.parse(topic)
         if kind not in ("calibration", "origin"):
-            self.note_heard(arrived)
+            self.silence.hear(arrived)
             if track := filtering.fleet.tracks.get(vehicle):
                 track.heard = arrived
                 if self._present:
@@ -155,7 +151,7 @@ class FilterNode(Consumer):
     def chores(self, now: float) -> None:
         filtering, settings = self.filtering, self.filtering.settings
         for track in list(filtering.tracking.holding):
-            if now - track.heard > _WITNESS_WAIT and self.stale(now):
+            if now - track.heard > _WITNESS_WAIT and self.silence.is_long(now):
                 filtering.settle(track.vehicle, False, Pace(settings.deadline))
         if len(filtering.fleet):
             filtering.expire_silent(now)

@@ -5,38 +5,38 @@ import math
 from rtpf import ModelError, Refused
 from rtpf_nodes.filter.filtering import Filtering
 from rtpf_nodes.filter.track import Track
+from rtpf_nodes.silence import Silence
 
 _BASELINE = 0.5  # s over which the source's speed is measured
-_PAUSE = 1.0  # s of silence, and three of the stream's gaps, after which its time stands still
 _STEPS = 16  # of the motion, at most
 
 
 class SourceClock:
-    """Follows a source's time, which may run at any speed, from when its messages arrive."""
+    """Follows a source's time, which may run at any speed, from when its messages arrive.
+
+    It stands still in a long `silence`.
+    """
 
     def __init__(self, t: float, arrived: float) -> None:
-        self._mark = self._latest = t, arrived
-        self._speed, self._gap, self._shown = 1.0, 0.0, t
+        self._mark, self.silence = (t, arrived), Silence(arrived)
+        self._speed, self._latest, self._shown = 1.0, t, t
 
     def hear(self, t: float, arrived: float) -> None:
-        (last, heard), (marked, when) = self._latest, self._mark
-        if t <= last:
+        if t <= self._latest:
             return
-        if self.paused(arrived) and self._gap:
+        marked, when = self._mark
+        if self.silence.is_long(arrived) and self.silence.gap:
             self._mark = t, arrived
         elif arrived - when >= _BASELINE:
             self._speed, self._mark = (t - marked) / (arrived - when), (t, arrived)
-        self._latest, self._gap = (t, arrived), max(0.8 * self._gap, arrived - heard)
-
-    def paused(self, now: float) -> bool:
-        return now - self._latest[1] > max(_PAUSE, 3 * self._gap)
+        self._latest = t
+        self.silence.hear(arrived)
 
     def read(self, now: float) -> float:
         """It never falls."""
-        t, heard = self._latest
-        if not self.paused(now):
-            self._shown = max(self._shown, t + self._speed * (now - heard))
-        return max(self._shown, t)
+        if not self.silence.is_long(now):
+            self._shown = max(self._shown, self._latest + self._speed * (now - self.silence.heard))
+        return max(self._shown, self._latest)
 
 
 class Present:
@@ -67,7 +67,7 @@ class Present:
             if filtering.fleet.tracks.get(track.vehicle) is not track:
                 del self._clocks[track]
             elif math.isfinite(track.history.latest):
-                track.health = max(track.health, int(clock.paused(now)))
+                track.health = max(track.health, int(clock.silence.is_long(now)))
                 self._publish(track, max(clock.read(now), track.history.latest))
         self._due += self._period
         if self._due <= now:
