@@ -17,8 +17,12 @@ from rtpf_sims.schedule import plain
 
 _LOOK = 0.1  # s between looks at the clock when nothing comes
 _DRAINING = 0.5  # s of a stop that may go to what has arrived
+_REFILLING = 0.01  # s
 _RENEWAL = 1.0  # s between requests for a filter's whole state, which is large
 _MOST_NODES = 1000
+# libzmq gives a message that comes alone a buffer of 8 KiB, and the allocator keeps what one stall
+# has filled. A recorder sheds nothing, so its backlog may as well wait in the kernel.
+_QUEUE = 64  # messages from each publisher
 
 
 class Recorder:
@@ -42,6 +46,7 @@ class Recorder:
         marks = [f"~records/{prefix}" for prefix in prefixes]
         marks += [f"~alone/{RECORDER}"] * (len(set(feed.endpoints)) == 1)
         marks += [f"~journal/{self._journal}"] * self._journalled
+        feed.subscriber.socket.rcvhwm = _QUEUE
         feed.subscriber.connect(feed.endpoints, [*prefixes, *marks, f"~node/{RECORDER}"])
 
     async def record(self, writer: Writer, duration: float | None = None) -> None:
@@ -56,11 +61,23 @@ class Recorder:
                     self._renew_journal(now)
                 await turns.take()
         finally:
-            ends = time.monotonic() + _DRAINING
-            while not writer.closed and subscriber.readable() and time.monotonic() < ends:
+            self._drain(writer)
+
+    def _drain(self, writer: Writer) -> None:
+        """The queue may be empty for a moment while a backlog in the kernel refills it."""
+        subscriber, ends, taken = self._subscriber, time.monotonic() + _DRAINING, _QUEUE
+        while not writer.closed:
+            if not subscriber.readable():
+                if taken < _QUEUE // 2:
+                    return
+                time.sleep(_REFILLING)
+                taken = 0
+            elif time.monotonic() < ends:
                 self._take(subscriber.take(), writer)
-            if not writer.closed and subscriber.readable():
+                taken += 1
+            else:
                 self.tally.warn("stopped with messages still waiting, which are not recorded")
+                return
 
     def _take(self, frames: list[bytes], writer: Writer) -> None:
         try:

@@ -13,7 +13,7 @@ from rtpf_nodes.transport.base import HANDSHAKE_FAILED, NOWAIT, Watched
 
 PATIENCE = 0.02  # s for which `expect` may hold up the event loop
 LARGEST_FRAME = 1 << 27  # bytes; a larger one costs the connection, and not just the message
-_QUEUE = 1000  # messages from each publisher; more wait in the kernel and with the publisher
+_QUEUE = 500  # messages from each publisher, at 8 KiB each; more wait in the kernel and beyond
 _RETRY, _REBUFFED = 0.05, 0.5  # s before connecting again, and the same after a failed handshake
 _MOST_DELAYS = 100  # of a new connection, for messages of the old one that may be unread
 
