@@ -13,13 +13,13 @@ from rtpf_nodes.inbox import Inbox, Waiting
 
 
 def served(arrivals, cost, until):
-    """Works through (arrived, vehicle, topic) on a made-up clock. Yields (now, message)."""
+    """Works through (arrived, topic) on a made-up clock. Yields (now, message)."""
     counts, arrivals, now = Counter(), iter(arrivals), 0.0
     inbox = Inbox(0.5, lambda overdue, newest: thin(CART, overdue, newest, counts))
     coming = next(arrivals)
     while now < until:
         while coming and coming[0] <= now:
-            inbox.put(coming[1], Waiting(coming[2], {"t": coming[0], "speed": 1.0}, coming[0]))
+            inbox.put(Waiting(coming[1], {"t": coming[0], "speed": 1.0}, coming[0]))
             coming = next(arrivals, None)
         if not inbox.count:
             now = coming[0] if coming else until
@@ -32,9 +32,9 @@ def served(arrivals, cost, until):
 
 @pytest.mark.parametrize("topic", ["meas/a", "input/drive"])
 def test_at_ten_times_the_rate_age_is_bounded_and_normal_again_within_a_second(topic):
-    flood = [(k / 1000, "", topic) for k in range(5000)]
-    rare = [(k + 0.5, "", "meas/b") for k in range(5)]
-    calm = [(5 + k / 50, "", topic) for k in range(100)]
+    flood = [(k / 1000, topic) for k in range(5000)]
+    rare = [(k + 0.5, "meas/b") for k in range(5)]
+    calm = [(5 + k / 50, topic) for k in range(100)]
     done = list(served(sorted(flood + rare + calm), lambda _: 0.01, 10))
     ages = [(now, now - message.arrived) for now, message, _ in done]
     assert max(age for _, age in ages) < 0.5
@@ -45,12 +45,12 @@ def test_at_ten_times_the_rate_age_is_bounded_and_normal_again_within_a_second(t
 
 
 def test_a_burst_that_can_be_worked_off_in_time_is_not_shed():
-    assert len(list(served([(0.0, "", "meas/a")] * 380, lambda _: 0.001, 1))) == 380
+    assert len(list(served([(0.0, "meas/a")] * 380, lambda _: 0.001, 1))) == 380
 
 
 def test_a_greedy_vehicle_starves_no_other():
-    greedy = [(k / 1000, "big", "big/meas/a") for k in range(3000)]
-    others = [(k / 10, f"v{v}", f"v{v}/meas/a") for k in range(30) for v in range(50)]
+    greedy = [(k / 1000, "big/meas/a") for k in range(3000)]
+    others = [(k / 10, f"v{v}/meas/a") for k in range(30) for v in range(50)]
     done = served(sorted(greedy + others), lambda m: 0.02 if "big" in m.topic else 0.001, 4)
     ages = [now - message.arrived for now, message, _ in done if "big" not in message.topic]
     assert len(ages) == len(others)

@@ -282,6 +282,13 @@ def test_the_present_follows_a_source_at_any_speed_and_stands_still_in_a_pause()
     assert clock.read(12.02) == pytest.approx(110.6)
 
 
+def test_a_long_pause_does_not_hide_the_next():
+    clock = SourceClock(0.0, 0.0)
+    for t, arrived in [(0.1, 0.1), (0.2, 100.0), (0.3, 100.1)]:
+        clock.hear(t, arrived)
+    assert clock.read(110.0) == 0.3
+
+
 def test_lost_counts_only_what_never_comes():
     tally = Tally("test")
     for seq, t in [(0, 0), (3, 3), (1, 1), (1, 1), (4, 4), (0, 5), (1, 6), (3, 8)]:

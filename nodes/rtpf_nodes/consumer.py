@@ -50,6 +50,8 @@ class Consumer(Node):
         self.silence = Silence(time.perf_counter())
         self.due = math.inf
         """When `tick` must next be called."""
+        self.pressed = False
+        """Whether to look for others behind the next message, which costs a system call."""
 
     @abstractmethod
     def topics(self) -> Iterable[str]:
@@ -123,10 +125,11 @@ class Consumer(Node):
                 await self._handle(*message[:3])
                 inbox.charge(time.perf_counter() - began)
             elif frames and (first := self._admit(frames)):
-                if self.lossless or not subscriber.readable():
-                    await self._handle(*first[:3])
+                pressed, self.pressed = self.pressed, False
+                if pressed and not self.lossless and subscriber.readable():
+                    inbox.put(first)
                 else:
-                    inbox.put(topics.parse(first.topic).vehicle, first)
+                    await self._handle(*first[:3])
             self.publisher.refresh()
             if (now := time.perf_counter()) >= self.due:
                 self.tick(now)
@@ -140,6 +143,7 @@ class Consumer(Node):
     async def _next(self) -> list[bytes] | None:
         subscriber = self.subscriber
         if subscriber.readable():
+            self.pressed = True
             return subscriber.take()
         if self.idle():
             return None
@@ -158,7 +162,7 @@ class Consumer(Node):
         subscriber, inbox, until = self.subscriber, self.inbox, time.perf_counter() + _DRAINING
         while not (self.lossless or inbox.full) and subscriber.readable():
             if message := self._admit(subscriber.take()):
-                inbox.put(topics.parse(message.topic).vehicle, message)
+                inbox.put(message)
             if time.perf_counter() > until:
                 break
 
@@ -187,7 +191,7 @@ class Consumer(Node):
             self.tally.refuse(error, "a request")
         else:
             waiting = Waiting(topic, fields | {"t": self.t}, time.perf_counter())
-            self.inbox.put(topics.parse(topic).vehicle, waiting)
+            self.inbox.put(waiting)
             self.publisher.send(topic, dict(waiting.fields))  # or no recorder would see it
 
     async def _handle(self, topic: str, fields: Fields, arrived: float) -> None:

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
+from rtpf_nodes import topics
 from rtpf_nodes.wire import Fields
 
 _MOST_BYTES = 64 << 20
@@ -58,7 +59,8 @@ class Inbox:
     def full(self) -> bool:
         return self._bytes + _OVERHEAD * self.count > _MOST_BYTES
 
-    def put(self, vehicle: str, message: Waiting) -> None:
+    def put(self, message: Waiting) -> None:
+        vehicle = topics.parse(message.topic).vehicle
         if (queue := self._queues.get(vehicle)) is None:
             queue = self._queues[vehicle] = Queue()
             heapq.heappush(self._turns, (self._used, next(self._order), vehicle))

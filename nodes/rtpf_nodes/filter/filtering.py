@@ -83,6 +83,7 @@ class Filtering:
                         self.answers.decline(topic, fields, "held", "its stamp awaits witnesses")
         except (Refused, ModelError) as error:
             self.answers.refuse(error, topic, fields)
+        self._door.catch_up()
         if new:
             self._drop_if_blank(vehicle)
         if self.journal:

@@ -26,6 +26,7 @@ _LEAST_SHARE, _LEAST_SECONDS = 0.25, 0.0005
 _MENDING_WAIT = 0.1  # s that late readings wait for idle time
 _CATCHING_UP = 3  # steps of mending for each message, after that
 _MENDING_TURN = 0.01  # s of it for each message, under overload
+_TIGHT = 1.0  # s for which a message that came near its deadline is remembered
 _WITNESS_WAIT = 1.0  # s
 
 
@@ -49,7 +50,7 @@ class FilterNode(Consumer):
         self._present = Present(filtering, rate) if rate else None
         self._showing = Showing(filtering, publisher)
         self._mending: Work | None = None
-        self._mended = math.inf
+        self._mended, self._tight_until = math.inf, -math.inf
         self._recorders: set[str] = set()
         self.due = 0.0 if rate else math.inf
 
@@ -73,13 +74,17 @@ class FilterNode(Consumer):
             self._checkpoint.try_to_save()
 
     async def take(self, topic: str, fields: Fields, arrived: float) -> None:
-        filtering, vehicles = self.filtering, len(self.filtering.fleet)
+        filtering, alone = self.filtering, len(self.filtering.fleet.tracks) == 1
         pace = self._pace(now := time.perf_counter(), now - arrived)
         for _ in filtering.take(topic, fields, arrived, pace):
             if time.perf_counter() > now + TURN:
                 await self.turns.take()
 
         vehicle, kind, _, _ = topics.parse(topic)
+        if deadline := filtering.settings.deadline:  # a burst must share one that it comes near
+            if time.perf_counter() - arrived > _LEAST_SHARE * deadline:
+                self._tight_until = arrived + _TIGHT
+            self.pressed = arrived < self._tight_until
         if kind not in ("calibration", "origin"):
             self.silence.hear(arrived)
             if track := filtering.fleet.tracks.get(vehicle):
@@ -90,7 +95,7 @@ class FilterNode(Consumer):
             filtering.prepare()
         if self._checkpoint:
             self._checkpoint.unsaved = True
-        if not vehicles and len(filtering.fleet):
+        if alone and len(filtering.fleet):
             self.report()  # so that a calibrator widens its subscriptions
         if filtering.unmended:
             await self._keep_up(now)
