@@ -11,7 +11,8 @@ from desk import Desk
 from rtpf import Gaussian, Model, Motion, Sensor, State
 from rtpf_nodes.filter.position import Position
 from rtpf_nodes.geodesy import LocalFrame
-from rtpf_nodes.results import Results, open_table
+from rtpf_nodes.results import Results
+from rtpf_nodes.sheet import open_table
 
 EQUATOR, FLATTENING = 6_378_137.0, 1 / 298.257223563
 MERIDIAN = EQUATOR * (1 - FLATTENING) ** 2  # its radius of curvature at the equator

@@ -10,7 +10,8 @@ from rich.console import Console
 
 from rtpf_launch import view
 from rtpf_nodes import results as module
-from rtpf_nodes.results import Results, open_table
+from rtpf_nodes.results import Results
+from rtpf_nodes.sheet import open_table
 
 
 def estimate(t, x, **more):

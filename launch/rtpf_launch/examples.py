@@ -14,7 +14,7 @@ from rtpf.arrays import Floats
 from rtpf_launch.executors import open_executor, run_all
 from rtpf_launch.printing import show, text_table
 from rtpf_nodes.errors import UsageError
-from rtpf_nodes.results import open_table
+from rtpf_nodes.sheet import open_table
 from rtpf_sims.examples.experiments import Comparison, Outcome, reproduce
 from rtpf_sims.examples.figures import LABELS, Figure
 from rtpf_sims.examples.trials import EXAMPLES, Batch, run_batch

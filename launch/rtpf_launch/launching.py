@@ -18,7 +18,7 @@ from rtpf_launch.rig import Rig
 from rtpf_launch.supervisor import Supervisor
 from rtpf_launch.watching import beside
 from rtpf_nodes.logs import is_recording
-from rtpf_nodes.results import open_table
+from rtpf_nodes.sheet import open_table
 from rtpf_nodes.wire import Fields
 
 

@@ -16,7 +16,8 @@ from rtpf_nodes.filter.filtering import Filtering
 from rtpf_nodes.filter.replay import Unrepeatable
 from rtpf_nodes.logs import Line, is_recording
 from rtpf_nodes.offline import Collector, Offline, Record
-from rtpf_nodes.results import Results, open_table
+from rtpf_nodes.results import Results
+from rtpf_nodes.sheet import open_table
 from rtpf_nodes.tally import Tally
 from rtpf_nodes.wire import Fields
 from rtpf_sims.faults import Injector

@@ -18,7 +18,7 @@ from rtpf_launch.executors import open_executor, run_all
 from rtpf_launch.rig import Rig
 from rtpf_launch.trials import Seeds, Trials
 from rtpf_nodes.errors import UsageError
-from rtpf_nodes.results import open_table
+from rtpf_nodes.sheet import open_table
 from rtpf_nodes.wire import Fields
 from rtpf_sims.campaign import Track, by_step, run_seeds, summarise
 from rtpf_sims.design import choose_size

@@ -11,7 +11,6 @@ from rtpf_nodes import topics
 from rtpf_nodes.disagreements import Disagreements
 from rtpf_nodes.scoring import Score, Squares
 from rtpf_nodes.sheet import Sheet, inert
-from rtpf_nodes.sheet import open_table as open_table
 from rtpf_nodes.wire import Fields
 
 KINDS = ("estimate", "truth", "calibration")
