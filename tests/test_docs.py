@@ -8,6 +8,7 @@ from rtpf_launch.rig import Rig
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WALKED = ("README.md", "tutorial.md")  # by test_walkthrough.py
 
 
 def blocks(page, language):
@@ -17,7 +18,7 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_examples_run_and_its_links_lead_somewhere(page):
     names = {}
-    for block in blocks(page, "python") if page.name != "tutorial.md" else ():  # those are files
+    for block in blocks(page, "python") if page.name not in WALKED else ():
         exec(block, names)
     for block in blocks(page, "toml"):
         Rig.model_validate({"model": "radar"} | tomllib.loads(block))
