@@ -58,9 +58,7 @@ class Listener:
                     bookmark.truths.popitem(last=False)
             await turns.take()
 
-    async def follow_outside(self, subscriber: Subscriber, endpoints: Sequence[str]) -> None:
-        """Only for their truth, against which the estimates are scored."""
-        subscriber.connect(endpoints, ["truth"])
+    async def follow(self, subscriber: Subscriber) -> None:
         turns = Turns()
         while True:
             self._take(await subscriber.receive())

@@ -34,6 +34,8 @@ def check_files(rig: Rig, log: Path | None, output: Path | None) -> None:
         )
     if log and output and output.exists() and output.samefile(log):
         raise UsageError(f"the output {output} would overwrite the log")
+    if output and is_recording(output) and output.is_file():
+        raise UsageError(f"{output} exists, and a recording overwrites nothing")
 
 
 def check_used(log: Path, nodes: Fields, model: Model | None) -> None:

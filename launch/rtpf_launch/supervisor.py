@@ -2,12 +2,12 @@
 
 import asyncio
 import itertools
-import math
 import signal
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from rtpf_launch import outside
 from rtpf_launch.child import TICK, Child
 from rtpf_launch.janitor import Janitor
 from rtpf_launch.listener import NAME, Listener
@@ -21,7 +21,7 @@ from rtpf_nodes.wire import Fields
 
 _HOPELESS = 10  # deaths in a row, at which a launch that should end is given up
 _STARTING = 540.0  # s of further patience for a start, which may compile
-_SLOW_START, _NO_READINGS = 6.0, 2.0  # s, after which a wait is explained
+_SLOW_START = 6.0  # s, after which the wait is explained
 
 
 class Supervisor:
@@ -46,17 +46,15 @@ class Supervisor:
         everything = self._source in ("player", "source")
         self._listener = Listener(results, self._hear, everything)
         self._began: float | None = None
-        self._going, self._ended = False, asyncio.Event()
+        self._going, self._started, self._ended = False, asyncio.Event(), asyncio.Event()
 
     async def run(
-        self, sockets: Sockets, janitor: Janitor, duration: float | None, outside: Sequence[str]
+        self, sockets: Sockets, janitor: Janitor, duration: float | None, foreign: Sequence[str]
     ) -> None:
         """Until the stream has been worked through, or for `duration` (s) from the start.
 
-        `outside` has the endpoints of sources that are not the rig's own.
+        `foreign` has the endpoints of sources that are not the rig's own.
         """
-        self._outside, outside = sockets.subscriber(), [] if self._source else outside
-        self._outside.mark("hold", NAME)
         self._subscriber, listener = sockets.subscriber(), self._listener
         source = [node.endpoint for node in self.nodes.values() if node.kind in SOURCES]
         others = [node.endpoint for node in self.nodes.values() if node.kind not in SOURCES]
@@ -65,9 +63,10 @@ class Supervisor:
             *keepers.values(),
             asyncio.create_task(listener.follow_source(self._subscriber, source)),
             asyncio.create_task(listener.follow_nodes(sockets.subscriber(), others)),
-            asyncio.create_task(listener.follow_outside(self._outside, outside)),
-            asyncio.create_task(self._explain_waiting(outside)),
+            asyncio.create_task(self._explain_slow_start()),
         ]
+        if not self._source:
+            tasks.append(asyncio.create_task(self._attend_outside(sockets, foreign)))
         try:
             # A source ends by itself, and only its exit status says whether all was well.
             while not (keepers[self._source].done() if self._source else self._ended.is_set()):
@@ -88,20 +87,27 @@ class Supervisor:
                 task.cancel()
             await asyncio.shield(asyncio.gather(*map(Child.stop, self._children.values())))
 
-    async def _explain_waiting(self, outside: Sequence[str]) -> None:
-        slow = time.monotonic() + _SLOW_START
-        while not self._began:
-            await asyncio.sleep(TICK)
-            starting = [name for name, lives in self.lives.items() if not lives.status]
-            if starting and time.monotonic() > slow:
-                slow = math.inf
-                self._say(f"the {starting[0]} is still starting; a first start compiles kernels")
-        await asyncio.sleep(_NO_READINGS)
-        if outside and not any(each.last.get("counters") for each in self.lives.values()):
-            self._say(
-                f"waiting for readings from {', '.join(outside)}, which the sender must bind; "
-                "in Python, use rtpf_nodes.feeder.Feeder"
-            )
+    async def _explain_slow_start(self) -> None:
+        await asyncio.sleep(_SLOW_START)
+        if starting := [name for name, lives in self.lives.items() if not lives.last]:
+            self._say(f"the {starting[0]} is still starting; a first start compiles kernels")
+
+    async def _attend_outside(self, sockets: Sockets, endpoints: Sequence[str]) -> None:
+        """Hold sources that are not the rig's own until the start, and hear their truth."""
+        subscriber = sockets.subscriber()
+        # One node needs no hold, and a plain publisher would take our subscription for that node's.
+        if len(self.nodes) > 1:
+            subscriber.connect(endpoints, [f"~hold/{NAME}"])
+        await self._started.wait()
+        subscriber.connect(endpoints, ["truth"])
+        subscriber.mark("hold", NAME, False)
+        await asyncio.gather(
+            self._listener.follow(subscriber),
+            outside.advise(sockets.subscriber(), endpoints, self._say, self._heard_any),
+        )
+
+    def _heard_any(self) -> bool:
+        return bool(self.results.latest or self.results.fleet())
 
     async def _keep(self, name: str, janitor: Janitor) -> None:
         """Run a node again and again, until the stream has ended."""
@@ -164,9 +170,8 @@ class Supervisor:
             self._subscriber.mark("done", NAME)
         elif not self._going and self._all_connected():
             self._let_go(True)
-            if not self._began:
-                self._began = time.monotonic()
-                self._outside.mark("hold", NAME, False)
+            self._began = self._began or time.monotonic()
+            self._started.set()
 
     def _lossless(self) -> bool:
         return bool(self._source and self.lives[self._source].last.get("lossless"))

@@ -41,7 +41,8 @@ def decode(frames: Sequence[bytes]) -> Message:
     except msgpack.StackError:
         raise _too_deep(topic) from None
     except (ValueError, TypeError, msgpack.UnpackException):
-        raise Refused("not_msgpack", f"{topic!r} is not msgpack with string keys") from None
+        found = "JSON, not msgpack" if body.startswith(b'{"') else "not msgpack with string keys"
+        raise Refused("not_msgpack", f"{topic!r} is {found}") from None
     # The collector lists what maps and lists hold, a level at a time and at the speed of C.
     level, depth = gc.get_referents(fields), 1
     while level := gc.get_referents(*level):
