@@ -51,7 +51,8 @@ class User:
         venv.create(environment, symlinks=True)
         self.site = Path(sysconfig.get_path("purelib", "venv", {"base": environment}))
         # The folder's own .pth files are not followed, so the checkout stays out of reach.
-        (self.site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+        (self.site / "borrowed.pth").write_text(ours := sysconfig.get_path("purelib"))
+        (self.site / "jsbsim").symlink_to(Path(ours, "jsbsim"))  # it seeks its aircraft only here
         (pip := environment / "bin/pip").write_text('#!/bin/sh\nexec python -m pip "$@"\n')
         pip.chmod(0o755)
         (environment / "ready").touch()
@@ -59,6 +60,7 @@ class User:
             "PATH": f"{environment / 'bin'}:{os.defpath}",
             "ARGS": "--duration 2 --speed 0",  # for `make demo`
             "MAKEFLAGS": "",
+            "PIP_QUIET": "1",
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         }
         self.folder = self.clone
@@ -135,6 +137,8 @@ def test_the_tutorial(user, tmp_path):
         rows = list(csv.DictReader((tmp_path / "rocket" / name).read_text().splitlines()))
         assert len(rows) == 800
     assert {row["n"] for row in rows} == {"500"}
+    assert "The live page is at http://127.0.0.1" in printed
+    assert (tmp_path / "rocket/flight.html").stat().st_size
     assert str(user.site) in user.shell("python -c 'import rtpf; print(rtpf.__file__)'")
 
 
