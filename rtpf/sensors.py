@@ -4,7 +4,6 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -69,6 +68,8 @@ class BaseSensor(ABC):
             if name in ("t", "seq", "topic") or self.fields.count(name) > 1:
                 raise ModelError(f"a sensor's field cannot be called {name!r}: the name is taken")
         self._levels: dict[str, float] = {}  # declared deviations, by the field that overrides
+        self._level_names = self._levels.keys()
+        self._unstretched = [1.0] * len(self.channels)
         self.context_type = record("context", self.context)
         self._no_context = self.context_type._make([math.nan] * len(self.context))
         self.prior = parameter_priors(parameters, "a sensor's")
@@ -93,11 +94,13 @@ class BaseSensor(ABC):
         context = self._no_context
         if present and self.context:
             context = self.context_type._make([required(fields, name) for name in self.context])
-        stretch = self._stretches(fields, 1.0)
+        stretch = self._unstretched
+        if not self._level_names.isdisjoint(fields):
+            stretch = self._stretches(fields, 1.0)
         return Reading(self, Step(t, None, inputs, parameters, context), present, values, stretch)
 
     def _stretches(self, fields: Fields, usual: float) -> list[float]:
-        if self._levels.keys().isdisjoint(fields):
+        if self._level_names.isdisjoint(fields):
             return [usual] * len(self.channels)
         return [self._stretch(fields, channel, usual) for channel in self.channels]
 
@@ -115,7 +118,7 @@ class BaseSensor(ABC):
         factor = self.scale(x, reading.named(), reading.step)
         if type(factor) is np.ndarray:  # as np.where returns, even of plain numbers
             factor = factor[()]
-        if not (isinstance(factor, float | Real) and 0 < factor < math.inf):
+        if not (isinstance(factor, int | float | np.number) and 0 < factor < math.inf):
             raise ModelError(f"{self.scale.label} must return a positive number, not {factor!r}")
         reading.stretch = self._stretches(fields, float(factor))
 
