@@ -16,12 +16,14 @@ from rtpf.arrays import Floats
 from rtpf.errors import ModelError
 
 _ARRAYS = "a state is an array with an entry for each particle"
-_ADVICE = {  # by what Python or NumPy says of a usual mistake
-    "read-only": "its arguments are read-only; write `a = a + b`, not `a += b`",
-    "truth value of an array": f"{_ARRAYS}; write np.where for `if`, np.maximum and np.minimum "
-    "for `max` and `min`, and & and | for `and` and `or`",
-    "arrays can be converted to Python scalars": f"{_ARRAYS}; call NumPy's functions, "
-    "not those of `math`, `float` or `int`",
+_ADVICE = {  # takes the place of what Python or NumPy says of a usual mistake
+    "ValueError: The truth value of an array.*": f"{_ARRAYS}; write np.where for `if`, "
+    "np.maximum and np.minimum for `max` and `min`, and & and | for `and` and `or`",
+    "TypeError: only .* arrays can be converted to Python scalars": f"{_ARRAYS}; "
+    "call NumPy's functions, not those of `math`, `float` or `int`",
+    "TypeError: tuple indices .* not str": 'names are attributes, as in x.height, not x["height"]',
+    "^: TypeError: .* positional argument.*": r"\g<0>; a motion takes (x, noise, step), "
+    "and a sensor (x, step)",
 }
 
 
@@ -82,10 +84,8 @@ class UserFunction:
 
     def _failure(self, error: Exception) -> ModelError:
         text = explain(error)
-        if "tuple indices must be integers" in text:
-            text += '; names are attributes, as in x.height, not x["height"]'
-        elif "positional argument" in text and not text.startswith(" at "):
-            text += "; a motion takes (x, noise, step), and a sensor (x, step)"
+        for symptom, advice in _ADVICE.items():
+            text = re.sub(symptom, advice, text)
         return ModelError(f"{self.label} failed{text}")
 
     def into(self, rows: Sequence[Floats] | Floats, *arguments: Any) -> None:
@@ -141,7 +141,6 @@ def explain(error: Exception) -> str:
         return f"{place}: no {error.name!r} among the declared {type(error.obj).__name__} {known}"
     if isinstance(error, ModelError):
         return f"{place}: {error}"
-    for symptom, advice in _ADVICE.items():
-        if re.search(symptom, str(error)):
-            return f"{place}: {advice}"
+    if "read-only" in str(error):
+        return f"{place}: its arguments are read-only; write `a = a + b`, not `a += b`"
     return f"{place}: {type(error).__name__}: {error}"

@@ -1,6 +1,7 @@
 import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from threading import Thread
 
 import msgpack
 import numpy as np
@@ -53,3 +54,24 @@ def test_mistakes_are_raised_in_the_script(bench):
     while (frames := listener.recv_multipart())[0] != b"meas/baro":
         assert msgpack.unpackb(frames[1])["lossless"] is False
     assert msgpack.unpackb(frames[1]) == {"t": 2, "altitude": None, "seq": 0}
+
+
+def test_it_waits_out_a_hold_and_knows_a_filter_by_any_name(bench):
+    endpoint, node = bench.endpoints[0], bench.listen(bench.endpoints[1])
+    node.unsubscribe("")
+    for prefix in ("status/", "uav1/", "~node/east", "~done/east", "~hold/supervisor"):
+        node.subscribe(prefix)
+    node.connect(endpoint)
+
+    def feed():
+        with Feeder(endpoint) as feeder:
+            feeder.send("uav1/meas/baro", t=0)
+
+    (thread := Thread(target=feed, daemon=True)).start()
+    statuses = 0
+    while (topic := node.recv_multipart()[0]) == b"status/feeder":
+        if (statuses := statuses + 1) == 5:
+            node.unsubscribe("~hold/supervisor")
+        assert statuses < 2 * PATIENCE
+    thread.join()
+    assert (topic, statuses >= 5) == (b"uav1/meas/baro", True)

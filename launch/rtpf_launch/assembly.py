@@ -49,7 +49,9 @@ def build_model(rig: Rig) -> Model:
     model = _find(rig, "model", _MODELS.get(rig.model, rig.model))
     if callable(model):
         with _blame(rig, f"model: {rig.model}"):
-            model = model(*[rig] * (rig.model == "terrain"), **rig.options)
+            # The terrain alone reads files, which lie beside the rig.
+            build = partial(model, rig) if rig.model == "terrain" else model
+            model = build(**rig.options)
     elif rig.options:
         raise rig.error("options", f"{rig.model} is not a function, and takes none")
     if not isinstance(model, Model):

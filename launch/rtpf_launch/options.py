@@ -62,9 +62,13 @@ def all_changes(
     changes: list[str] | None, seed: int | None, particles: int | None, deadline: float | None
 ) -> list[str]:
     fixed = particles and f"{{fixed = {particles}}}"
-    options = {"seed": seed, "filter.deadline": deadline}
-    options |= {"filter.rule": fixed, "filter.n_max": particles}  # type: ignore[dict-item]
-    return [*(changes or []), *(f"{k}={v}" for k, v in options.items() if v is not None)]
+    own = table_changes("filter", deadline=deadline, rule=fixed, n_max=particles)
+    return [*(changes or []), *[f"seed={seed}"] * (seed is not None), *own]
+
+
+def table_changes(table: str, **options: object) -> list[str]:
+    """For the options that were given."""
+    return [f"{table}.{key}={value}" for key, value in options.items() if value is not None]
 
 
 def access_from(

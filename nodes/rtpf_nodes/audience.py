@@ -24,9 +24,10 @@ async def await_audience(
             prefixes = prefixes - {prefix.encode() for prefix in publisher.marks("records")}
         if publisher.marks(ONLOOKER):
             prefixes = {each for each in prefixes if not each.endswith((b"truth", b"calibration/"))}
-        return first_topic.encode().startswith(tuple(prefixes)) or any(
-            prefix.startswith((b"meas", b"input")) or prefix == b"~node/filter"
-            for prefix in prefixes
+        return (
+            bool(nodes - {RECORDER, "calibrator"})  # a filter, by any name
+            or first_topic.encode().startswith(tuple(prefixes))
+            or any(prefix.startswith((b"meas", b"input")) for prefix in prefixes)
         )
 
     while True:

@@ -28,6 +28,7 @@ from rtpf_launch.options import (
     all_changes,
     path_change,
     sets,
+    table_changes,
 )
 from rtpf_nodes.errors import UsageError
 
@@ -89,7 +90,7 @@ def node(
     if name is not None and (kind != "filter" or not re.fullmatch(r"[\w.-]{1,64}", name)):
         raise UsageError("--name is for a filter, and is one word")
     changes = all_changes(changes, seed, particles, deadline)
-    changes += [f"{kind}.core={core}"] * (core is not None)
+    changes += table_changes(kind, core=core)
     loaded = load_rig(rig, changes + path_change(f"{kind}.state", state))
     summary = run_consumer(
         kind, name or kind, loaded, subscribe or [], publish, follow or [], supervised

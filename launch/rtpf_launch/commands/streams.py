@@ -25,6 +25,7 @@ from rtpf_launch.options import (
     access_from,
     inject_change,
     listen_change,
+    table_changes,
 )
 from rtpf_nodes.errors import UsageError
 
@@ -56,10 +57,9 @@ def simulate(
     from rtpf_launch.rig import load_rig
     from rtpf_nodes.sources.formats import GENERATED
 
-    options = {"duration": duration, "speed": speed, "seed": seed, "core": core}
     generator = load_rig(rig, changes or []).source
     name = "source" if generator and generator.format in GENERATED else "simulator"
-    given = [f"{name}.{key}={value}" for key, value in options.items() if value is not None]
+    given = table_changes(name, duration=duration, speed=speed, seed=seed, core=core)
     loaded = load_rig(rig, [*(changes or []), *given, *inject_change(name, inject)])
 
     from rtpf_launch import simulating, sourcing
@@ -91,8 +91,7 @@ def source(
     """Run a rig's source node alone: an outside program's data, through the rig's map."""
     from rtpf_launch.rig import load_rig
 
-    options = {"duration": duration, "speed": speed, "seed": seed, "core": core}
-    given = [f"source.{key}={value}" for key, value in options.items() if value is not None]
+    given = table_changes("source", duration=duration, speed=speed, seed=seed, core=core)
     given += inject_change("source", inject)
     loaded = load_rig(rig, [*listen_change(rig, listen), *(changes or []), *given])
 
