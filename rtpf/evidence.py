@@ -21,7 +21,6 @@ class Evidence:
         table = np.array(recent)
         self.times, self.residuals = table[:, 0], table[:, 1 : 1 + channels]
         self.deviations = table[:, 1 + channels : 1 + 2 * channels]
-        self.contexts = table[:, 1 + 2 * channels :]
         self.scores = self.residuals / self.deviations
         self._sizes = np.abs(self.scores)
 
@@ -36,9 +35,9 @@ class Evidence:
         last = self._sizes[-count:]
         return len(last) == count and bool(last.max(axis=1).min() > deviations)
 
-    def trend(self) -> tuple[Floats, Floats, Floats]:
-        """By channel, the last run's slope in time and its error; then each residual's misfit."""
-        times, residuals = self.times[-RUN:], self.residuals[-RUN:]
+    def trend(self, count: int = RUN) -> tuple[Floats, Floats, Floats]:
+        """By channel, the last readings' slope in time and its error; then each one's misfit."""
+        times, residuals = self.times[-count:], self.residuals[-count:]
         times = times - times.mean()
         span = float(times @ times) or np.inf
         slope = times @ residuals / span
@@ -49,12 +48,10 @@ class Evidence:
         """Whether the last readings were far out and on one line, as spikes are not."""
         if not self.beyond(deviations, count):
             return False
-        last = Evidence.__new__(Evidence)
-        last.times, last.residuals = self.times[-count:], self.residuals[-count:]
-        last.deviations = self.deviations[-count:]
-        allowed = 3.5 * last.deviations + 0.02 * np.abs(last.residuals).min(axis=0)
-        sided = np.abs(np.sign(last.residuals).sum(axis=0)) == count
-        return bool((sided & self.far).any() and (np.abs(last.trend()[2]) <= allowed).all())
+        residuals, misfit = self.residuals[-count:], self.trend(count)[2]
+        allowed = 3.5 * self.deviations[-count:] + 0.02 * np.abs(residuals).min(axis=0)
+        sided = np.abs(np.sign(residuals).sum(axis=0)) == count
+        return bool((sided & self.far).any() and (np.abs(misfit) <= allowed).all())
 
     def steady(self, seconds: float) -> Flags:
         """The channels whose residuals have kept one value, within noise, for so long."""

@@ -72,9 +72,8 @@ class Region:
         angles, far = np.array(sensor.angles)[rows], evidence.far[rows]
         typical = np.median(np.abs(evidence.residuals[-5:, rows]), axis=0)
         prior = view.model.prior
-        if (np.abs(residuals(view.model, reading, prior.mean[:, None]))[:, 0] < 1e-3 * typical)[
-            far
-        ].all():
+        from_start = np.abs(residuals(view.model, reading, prior.mean[:, None]))[:, 0]
+        if (from_start < 1e-3 * typical)[far].all():
             # Back at the start: the old track, which wild readings may have led away, says nothing.
             self.mean = np.where(self._kept, self.mean, prior.mean)
             self.std = np.where(self._kept | (prior.std == 0), self.std, prior.std)

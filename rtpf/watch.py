@@ -27,6 +27,8 @@ _LEARNING = 0.05  # of a Likelihood's usual level, a reading
 
 
 class Watch:
+    """Scores each sensor's fit, and says which readings need a closer look."""
+
     def __init__(self, model: Model, gate: Gate) -> None:
         self._gate, self._alone = gate, len(model.sensors) == 1
         self._levels = {
@@ -67,7 +69,7 @@ class Watch:
     ) -> Mapping[str, Suspicion]:
         """After a reading with this `fit`, or None if it was rejected."""
         old = suspicions.get(name, CLEAR)
-        score, slack = old[0], old[1]
+        score, slack = old.score, old.slack
         if fit is None:
             misfit = _REJECTED
         elif name in self._gate.open:
@@ -84,7 +86,8 @@ class Watch:
             slack = slack or 1e-300
         score += misfit if misfit < _MOST_MISFIT else _MOST_MISFIT
         score = 0.0 if score < 0 else score if score < _MOST_SCORE else _MOST_SCORE
-        if score or slack or old[2]:
+        if score or slack or old.recent:
+            # As `_replace`, which is several times slower.
             return {**suspicions, name: tuple.__new__(Suspicion, (score, slack, *old[2:]))}
         rest = dict(suspicions)
         rest.pop(name, None)
@@ -96,6 +99,7 @@ def is_long(gap: float, usual: float) -> bool:
 
 
 def _levels(sensor: Sensor) -> list[float]:
+    """By channel, the mean log-density of its noise, less what is allowed."""
     shares, noise = (np.arange(200) + 0.5) / 200, sensor.noise
     shared = -0.5 * np.linalg.slogdet(noise.correlation)[1] / len(noise.parts) - _ALLOWED
     return [float(p.log_density(p.from_uniform(shares)).mean() + shared) for p in noise.parts]

@@ -10,7 +10,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from rtpf import Fixed, ParticleFilter
-from rtpf.models import attitude
+from rtpf.models import attitude, monitor
 
 RIG = (files("rtpf_launch") / "rigs" / "attitude.toml").read_text().partition("[source]")[0]
 MAP = "".join(
@@ -145,3 +145,16 @@ def test_it_finds_offsets_as_large_as_the_field():
     assert [state[f"mag_offset_{axis}"] for axis in "xyz"] == pytest.approx(hand.offset, abs=15)
     assert [state[f"gyro_bias_{axis}"] for axis in "xyz"] == pytest.approx([0.01] * 3, abs=0.003)
     assert abs(state["speed"]) < 2
+
+
+@pytest.mark.parametrize(
+    ("build", "option"),
+    [
+        (attitude.model, "lever_arm"),
+        (attitude.model, "magnetometer_mounting"),
+        (monitor.model, "antenna"),
+    ],
+)
+def test_an_option_that_is_not_three_numbers_is_named(build, option):
+    with pytest.raises(ValueError, match=f"'{option}' must be three numbers"):
+        build(**{option: [1, 2]})

@@ -129,7 +129,7 @@ def test_stated_errors_are_seeded_and_of_their_size(tmp_path):
         ("source.plan=[{duration=60, height=100}]", r"flew into the ground at t = \d+"),
         ("source.errors={'meas/rader'={}}", "the map has no sensor 'meas/rader'"),
         ("source.errors={'meas/radar'={range={noise=1}}}", "meas/radar has no 'range'"),
-        ("options.lever_arm=[1, 2]", "should be three numbers"),
+        ("options.lever_arm=[1, 2]", "'lever_arm' must be three numbers"),
     ],
 )
 def test_mistakes_are_named(tmp_path, change, complaint):

@@ -27,10 +27,6 @@ def model(
         with blame(rig.place("source")):
             table = checked(rig.source.model_extra or {}).start
         start, stated = table.place(), None if table.latitude is None else table.place()
-    for key in ("lever_arm", "mounting"):
-        given = options.get(key, [0, 0, 0])
-        if np.shape(given) != (3,) or any(type(each) not in (int, float) for each in given):
-            raise rig.error(f"options.{key}", f"should be three numbers, not {given!r}")
     if grid == "flat":
         return Terrain(generated.flat(), None, origin or start, **options)
     if grid == "hills":

@@ -50,7 +50,9 @@ def model(
     `gyro_noise` is in rad per root second.
     """
     imu = [float(x) for x in r.from_euler(*r.mounted(mounting))]
-    compass = [float(x) for x in r.from_euler(*r.mounted(magnetometer_mounting or mounting))]
+    compass_turn = r.mounted(magnetometer_mounting or mounting, "magnetometer_mounting")
+    compass = [float(x) for x in r.from_euler(*compass_turn)]
+    arm = r.checked_triple(lever_arm, "lever_arm")
     north = math.cos(math.radians(declination)), math.sin(math.radians(declination))
 
     def rates(x: Any, step: Any) -> r.Vector:
@@ -100,7 +102,7 @@ def model(
         speed = learnt(x.speed, x.pitch_rate**2 + x.yaw_rate**2, _SLIGHT + x.doubt)
         path = x.surge, x.sway + speed * x.yaw_rate, -speed * x.pitch_rate
         rate = r.rotate(imu, step.u)
-        whirl, weight = r.cross(rate, r.cross(rate, lever_arm)), r.unrotate(x.q, (0, 0, GRAVITY))
+        whirl, weight = r.cross(rate, r.cross(rate, arm)), r.unrotate(x.q, (0, 0, GRAVITY))
         force = [a + b - c for a, b, c in zip(path, whirl, weight, strict=True)]
         read = plus(triple(x, "accel_bias"), 1 + x.accel_gain, r.unrotate(imu, force))
         return dict(zip("xyz", read, strict=True))

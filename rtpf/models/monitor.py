@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rtpf import Gaussian, Model, Motion, Sensor, State
-from rtpf.rotations import dot, from_euler, mounted, product, rotate, rotate_euler
+from rtpf.rotations import checked_triple, dot, from_euler, mounted, product, rotate, rotate_euler
 
 GRAVITY = 9.80665  # m/s²
 _AXES, _ATTITUDE = ("north", "east", "down"), ("roll", "pitch", "yaw")
@@ -50,11 +50,12 @@ def model(
 ) -> Model:
     """`antenna` (m) is the GNSS antenna's place in the body. A mounting is a sensor's roll, pitch
     and yaw (deg) in the body, if the autopilot has not allowed for that."""
+    arm = checked_triple(antenna, "antenna")
     accelerometer_turn = mounted(accelerometer_mounting, "accelerometer_mounting")
     compass_turn = mounted(compass_mounting, "compass_mounting")
 
     def gnss(x: Any, step: Any) -> dict[str, Any]:
-        north, east, down = map(float, rotate_euler(step.c, antenna))
+        north, east, down = map(float, rotate_euler(step.c, arm))
         return {
             "north": x.north + north + x.gnss_north_error - _GNSS_LAG * x.north_speed,
             "east": x.east + east + x.gnss_east_error - _GNSS_LAG * x.east_speed,

@@ -11,7 +11,7 @@ import numpy as np
 
 from rtpf import Gaussian, Grid, Model, Motion, Sensor, State
 from rtpf.coverage import Coverage
-from rtpf.rotations import mounted, rotate_euler
+from rtpf.rotations import checked_triple, mounted, rotate_euler
 
 _REACH = 3.5  # deviations of the position, within which the map must be real
 _LEVEL = 0.3  # the least cosine of a beam's angle from the vertical
@@ -48,13 +48,13 @@ class Terrain(Model):
         position_std: float = 300.0,
         radar_std: float = 4.0,
     ) -> None:
-        self.ground, self.origin, self.lever_arm, self.mounting = (
-            ground,
-            origin,
-            lever_arm,
-            mounting,
-        )
-        axis = mounting and [*map(float, rotate_euler(mounted(mounting), (0, 0, 1)))]
+        if lever_arm is not None:
+            lever_arm = checked_triple(lever_arm, "lever_arm")
+        self.ground, self.origin = ground, origin
+        self.lever_arm, self.mounting = lever_arm, mounting
+        axis = None
+        if mounting is not None:
+            axis = [*map(float, rotate_euler(mounted(mounting), (0, 0, 1)))]
 
         def antenna(x: Any, c: Any) -> tuple[Any, Any, Any]:
             arm = rotate_euler((c.roll, c.pitch, c.yaw), lever_arm) if lever_arm else (0, 0, 0)
