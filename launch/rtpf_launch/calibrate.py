@@ -135,7 +135,7 @@ def _report(summary: Fields) -> Iterator[str | rich.table.Table]:
     yield ""
     for name, value in summary["details"].items():
         if isinstance(value, int | float | str) and name not in summary:
-            yield f"{name}: {value:.6g}" if isinstance(value, float) else f"{name}: {value}"
+            yield printable(f"{name}: {format(value, '.6g' if isinstance(value, float) else '')}")
     for direction in summary["unobserved"]:
         yield printable("unobserved: " + " ".join(f"{x:+.2g} {k}" for k, x in direction.items()))
     yield from textwrap.wrap(printable(summary["advice"]), 100)

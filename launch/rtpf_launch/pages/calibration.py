@@ -19,6 +19,7 @@ from rtpf_launch.pages.plots import Part, Plot
 from rtpf_sims.campaign import INTERVAL
 
 _ROWS = 3000
+_BENEATH = ("measured", "corrected")  # drawn larger, or a good fit would hide them
 
 
 def calibration(instrument: Instrument, result: Calibration, columns: Data) -> Iterator[Part]:
@@ -35,7 +36,7 @@ def calibration(instrument: Instrument, result: Calibration, columns: Data) -> I
     elif found.reference:
         name, x = found.reference[0], found.reference[1][shown]
         reading, fit = before["reading"], (data["reading"] - found.residuals["reading"])[shown]
-        drawn = [_dots("Before", name, x, {"reading": reading, "fit": fit})]
+        drawn = [_dots("Before", name, x, {"measured": reading, "fit": fit})]
         if after:
             drawn.append(_dots("After", name, x, {"corrected": after["reading"], "ideal": x}))
         drawn.append(_dots("Residual", name, x, {"reading less fit": reading - fit}))
@@ -88,8 +89,12 @@ def _triad(rows: Indices, before: Data, after: Data) -> Iterator[Plot]:
 def _dots(title: str, axis: str, x: Any, series: Mapping[str, Floats], **options: Any) -> Plot:
     """`x` is shared, or else by name like the `series`."""
     plot, drawn = plots.plot(title, axis, height=300, **options), []
+    for each in plot.axis:
+        each.formatter.power_limit_high = 8  # so that rows and pascals are written out
     for (name, y), colour in zip(series.items(), plots.colours(), strict=False):
-        look = {"color": colour, "size": 3 if len(y) > 200 else 5, "alpha": 0.6, "line_width": 0}
+        size = 3 if len(y) > 200 else 5
+        size *= 2 if name in _BENEATH else 1
+        look = {"color": colour, "size": size, "alpha": 0.6, "line_width": 0}
         drawn.append((name, plot.scatter(x[name] if isinstance(x, dict) else x, y, **look)))
     plots.legend(plot, drawn)
     return plot

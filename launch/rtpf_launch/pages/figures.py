@@ -55,10 +55,10 @@ def section(title: str, remark: str, drawn: list[Plot], columns: int = 3) -> Par
 
 
 def scale_of(*series: ArrayLike) -> str:
-    """Logarithmic for sizes that differ widely."""
+    """Logarithmic from two decades on: over fewer, Bokeh spaces its ticks badly."""
     values = np.concatenate([np.ravel(each) for each in series])
     values = values[np.isfinite(values)]
-    return "log" if values.size and 0 < 30 * values.min() < values.max() else "linear"
+    return "log" if values.size and 0 < 100 * values.min() < values.max() else "linear"
 
 
 def extremes(values: Floats, room: int) -> Indices:
