@@ -17,8 +17,7 @@ from rtpf.instruments import (
     Pitot,
     Polynomial,
 )
-from rtpf.instruments.base import Data
-from rtpf.instruments.curves import parameters
+from rtpf.instruments.base import Data, parameters
 from rtpf.instruments.poses import still_stretches
 from rtpf.instruments.triad import AXES, OFFSETS, REFERENCES, Triad, vectors
 from rtpf.rotations import unrotate_euler
