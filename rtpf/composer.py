@@ -104,7 +104,7 @@ class Composer:
 
     def _trace(self, leg: Step) -> tuple[Trace, list[float]]:
         """Kept, as a reading's update goes over the legs that inputs' predictions have taken."""
-        if len(self._traced) >= _MOST_KEPT:
+        if len(self._traced) >= (_MOST_KEPT if self._model.inputs else 1):
             self._traced.clear()
         self._traced[leg] = traced = self._motion.record(leg), self._motion.constants.copy()
         return traced
