@@ -195,6 +195,12 @@ def test_every_ready_made_rig_has_a_design(name):
     assert all(0 < each["distance"] < np.inf for each in choice["candidates"])
 
 
+def test_the_terrain_rig_keeps_a_true_mode_that_quick_thinning_drops():
+    """Without its `gradual` rule, this flight is 380 m off after ten seconds."""
+    [[track]] = Trials(load_rig("terrain"), 10.0).tracks([None], run_seeds(2, 5)[4:])
+    assert np.hypot(*track.error[-1, :2]) < 20
+
+
 def test_results_do_not_depend_on_the_executor(bench, scalar, scheduler):
     campaign = ["campaign", scalar, "--runs", 9, *CALIBRATED]
     alone = bench.summary(*campaign, "--workers", 1)
