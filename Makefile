@@ -18,7 +18,7 @@ lint: $(READY)
 
 # The first set needs an idle machine. The second is seeded, and may share one.
 TIMED := throughput equal_error quasi rules proposals features scaling deadlines latency strain \
-	start_up plaza recursion sources recorder
+	start_up plaza recursion sources recorder report page
 SEEDED := promises false_alarms terrain attitude monitor
 GRID = $(RTPF_DATA)/jacksboro/jacksboro_fault_dem.npz
 CALIBRATE = $(BIN)/rtpf calibrate $(RTPF_DATA)

@@ -178,8 +178,8 @@ def _checked(title: str, parts: Mapping[str, Part], kind: type, form: str) -> di
     if not isinstance(parts, Mapping):
         raise ModelError(f"{title} must be a dict by name, not {parts!r}")
     for name, part in parts.items():
-        if not isinstance(name, str) or not name or "/" in name:
-            raise ModelError(f"{title}: the name {name!r} must be text without '/'")
+        if not isinstance(name, str) or not name:
+            raise ModelError(f"{title}: the name {name!r} must be text, and not empty")
         if not isinstance(part, kind):
             raise ModelError(f"{title}: {name!r} must be {form}, not {part!r}")
     return dict(parts)

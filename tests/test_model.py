@@ -46,7 +46,7 @@ def test_a_wrong_sensor_function_is_reported_when_the_model_is_built(function, w
         (lambda m: Model({"x": Gaussian(0, 1)}, m.motion, {}), "'x' must be State"),
         (lambda m: Model({"x": State(3.0)}, m.motion, {}), "'x' must be a distribution"),
         (lambda m: Model({"my x": m.state["x"]}, m.motion, {}), "'my x' must be a Python name"),
-        (lambda m: Model(m.state, m.motion, {"a/b": m.sensors["s"]}), "without '/'"),
+        (lambda m: Model(m.state, m.motion, {"": m.sensors["s"]}), "not empty"),
         (lambda m: Model(m.state, m.motion, {}, inputs=dict.fromkeys("ab", Input("u"))), "twice"),
         (lambda m: Model(m.state, m.motion, {}, correlation={("x", "v"): 0.5}), "correlation"),
         (lambda m: Sensor(wrong_name, NOISE, angles=["z"]), r"angles \['z'\]"),

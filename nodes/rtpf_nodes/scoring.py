@@ -114,7 +114,7 @@ class Score:
             self._estimates = _Unmatched()
         self._key = run, t
         self._truths.forget_before(self._key)
-        self._estimates.put(self._key, estimate, most if self._scored else max(most // 100, 20))
+        self._estimates.put(self._key, estimate, most if self._last else max(most // 100, 20))
         if self._truths:
             self._match(self._truths[self._truths.first()])
 

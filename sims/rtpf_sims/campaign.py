@@ -123,7 +123,7 @@ def summarise(names: Sequence[str], tracks: Sequence[Track]) -> dict[str, Any]:
     drawn, fused = np.sum([(track.drawn, track.fused) for track in tracks], axis=(0, 2))
     calibration: dict[str, dict[str, Any]] = {}
     for key in tracks[0].parameters:
-        sensor, name = key.split("/")
+        sensor, name = key.rsplit("/", 1)
         error, std = np.array([track.parameters[key] for track in tracks]).T
         calibration.setdefault(sensor, {})[name] = {
             "coverage": float(np.mean(np.abs(error) <= INTERVAL * std)),

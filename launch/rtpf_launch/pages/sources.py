@@ -41,7 +41,7 @@ class Sources:
         source, columns = self._curves[curves]
         arguments = {"source": source}
         for argument, (name, of) in ({"x": ("t", Of.LAST)} | fields).items():
-            arguments[argument] = key = repr((name, of))
+            arguments[argument] = key = f"{name} {of}"
             columns[key] = _column(curves, name, of)
         return arguments
 
