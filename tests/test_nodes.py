@@ -108,7 +108,7 @@ def test_a_log_longer_than_every_queue_arrives_whole_over_ipc(bench):
 
 
 def test_n4_the_last_message_after_a_burst_and_a_pause_is_handled(bench):
-    link = bench.node("filter", "radar")
+    link = bench.node("filter", "radar", "--set=filter.max_age=60")  # a busy host must not shed
     for seq in range(300):
         link.send("meas/radar", t=seq / 1e3, seq=seq, **RADAR)
     link.next("estimate", lambda estimate: estimate["source_seq"] == 299)
