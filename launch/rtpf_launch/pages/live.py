@@ -1,5 +1,6 @@
 """The live page: a Bokeh server for what a `Watcher` hears."""
 
+import math
 import socket
 import time
 from collections.abc import Hashable, Iterator
@@ -11,8 +12,11 @@ from rtpf_launch.pages.panels import Panels, layout_of
 from rtpf_launch.pages.sources import Sources
 from rtpf_launch.pages.watcher import Watcher
 
-_REFRESH = 400  # ms
-_LINGER = 2000  # ms for which a closed page is kept
+_PAUSE = 0.25  # s between a page's drawing one update and its being sent the next, at least
+_LOOK = 50  # ms between looks at whether a page is due an update
+_LINGER = 10_000  # ms for which a page that has closed is kept
+# Bokeh paints on a frame, and a browser has none for a hidden tab.
+_ANSWER = "requestAnimationFrame(() => requestAnimationFrame(() => { drawn.tags = sent.tags }))"
 
 
 @contextmanager
@@ -26,8 +30,8 @@ def served(watcher: Watcher, listening: socket.socket) -> Iterator[None]:
     application = BokehTornado(
         lambda document: Page(watcher, document),
         extra_websocket_origins=[f"127.0.0.1:{port}", f"localhost:{port}"],
-        check_unused_sessions_milliseconds=_LINGER,
-        unused_session_lifetime_milliseconds=15 * _LINGER,
+        check_unused_sessions_milliseconds=_LINGER // 5,
+        unused_session_lifetime_milliseconds=_LINGER,
     )
     server = HTTPServer(application)
     listening.setblocking(False)
@@ -42,24 +46,40 @@ def served(watcher: Watcher, listening: socket.socket) -> Iterator[None]:
 
 
 class Page:
-    """One tab of a browser."""
+    """One tab of a browser.
+
+    It is sent nothing until it has drawn the last update and rested as long again. So a slow
+    browser queues nothing, and leaves time for the nodes.
+    """
 
     def __init__(self, watcher: Watcher, document: Any) -> None:
         self._watcher, self._document, self._run = watcher, document, watcher.run
         self._layout: Hashable = None
         self._own, self._sources = Sources(), Sources()
         self._choice = plots.models.Select(title="Vehicle", visible=False, width=220)
-        self._body = plots.column([plots.block()])
         top = [self._own.text(self._headline), self._choice, self._own.text(self._nodes)]
-        page = plots.column(
-            [plots.models.Row(children=top, sizing_mode="stretch_width"), self._body]
-        )
-        page.margin = 12
-        document.title = "rtpf"
-        document.add_root(page)
-        document.add_periodic_callback(self._refresh, _REFRESH)
-        document.on_session_destroyed(lambda context: watcher.choose(self, None))
+        self._top = plots.models.Row(children=top, sizing_mode="stretch_width", margin=12)
+        self._body = plots.column([plots.block()])
+        self._body.margin = 12
+        self._sent, self._due = time.monotonic(), math.inf
+        marks = {"sent": self._top, "drawn": self._choice}
+        self._top.js_on_change("tags", plots.models.CustomJS(args=marks, code=_ANSWER))
+        self._choice.on_change("tags", lambda name, old, new: self._drawn())
         self._own.refresh()
+        document.title = "rtpf"
+        document.add_root(self._top)
+        document.add_root(self._body)
+        document.on_event("document_ready", lambda event: self._refresh())
+        document.add_periodic_callback(self._look, _LOOK)
+        document.on_session_destroyed(lambda context: watcher.choose(self, None))
+
+    def _drawn(self) -> None:
+        now = time.monotonic()
+        self._due = now + min(max(now - self._sent, _PAUSE), 8 * _PAUSE)
+
+    def _look(self) -> None:
+        if time.monotonic() > self._due:
+            self._refresh()
 
     def _headline(self) -> str:
         story = self._run.stories.get(self._choice.value or "")
@@ -71,9 +91,6 @@ class Page:
         return texts.nodes(self._run, time.monotonic()) or plots.element("p", waiting)
 
     def _refresh(self) -> None:
-        # A page that is loading would miss changes to plots that it has not yet been sent.
-        if not self._document.session_context.session.connection_count:
-            return
         vehicle = self._vehicle()
         self._watcher.choose(self, vehicle)
         story = self._run.stories.get(vehicle)
@@ -81,11 +98,13 @@ class Page:
         try:
             if (layout := story and layout_of(story)) != self._layout:
                 self._layout, self._sources = layout, Sources()
-                parts = Panels(story, self._sources).parts if story else []
+                parts = Panels(story, self._sources, live=True).parts if story else []
                 self._sources.refresh()
                 self._body.children = parts or [plots.block()]
             self._sources.refresh()
             self._own.refresh()
+            self._sent, self._due = time.monotonic(), math.inf
+            self._top.tags = [self._sent]
         finally:
             self._document.unhold()
 

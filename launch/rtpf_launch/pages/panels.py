@@ -20,19 +20,20 @@ _STOP_COLOURS = dict(zip(STOPS, (GREEN, RED, PURPLE), strict=True))
 def layout_of(story: Story) -> Hashable:
     """What decides which plots there are."""
     series = *story.innovations.values(), *story.calibrations.values()
-    present = story.steps.rows, story.errors.rows, story.cloud, story.landmarks
+    present = story.steps.rows, story.errors.rows, story.landmarks
     return story, *series, *map(bool, present)
 
 
 class Panels:
     """`parts` go on the page, and show what the story holds after each `sources.refresh()`."""
 
-    def __init__(self, story: Story, sources: Sources) -> None:
-        self._story, self._sources, self._time = story, sources, plots.models.DataRange1d()
-        self._time.range_padding = 0.02
+    def __init__(self, story: Story, sources: Sources, live: bool = False) -> None:
+        self._story, self._sources = story, sources
+        # Plots that share an axis zoom together, but each update then costs a pass over them all.
+        self._time = {} if live else {"x_range": plots.models.DataRange1d(range_padding=0.02)}
         self.parts: list[Part] = []
         if story.steps.rows:
-            first = [*track_plots(story, sources), self._work()]
+            first = [*track_plots(story, sources, live or bool(story.cloud)), self._work()]
             self.parts += [plots.grid(first, len(first)), self._states()]
         sensors = [partial(self._innovations, *each) for each in story.innovations.items()]
         for sensor, series in story.calibrations.items():
@@ -43,7 +44,7 @@ class Panels:
             self.parts += [title, plots.grid([make() for make in sensors[:_MOST_PLOTS]])]
 
     def _plot(self, title: str, height: int = 180, **options: Any) -> Plot:
-        return plots.plot(title, "t (s)", "", height, x_range=self._time, **options)
+        return plots.plot(title, "t (s)", "", height, min_border_left=55, **self._time, **options)
 
     def _line(self, plot: Plot, curves: Curves, name: Hashable, colour: str, of: Any = None) -> Any:
         return plot.line(**self._sources.of(curves, y=(name, of)), color=colour, line_width=1.5)

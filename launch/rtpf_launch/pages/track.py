@@ -14,10 +14,10 @@ _HEIGHT = 440
 _LOW, _HIGH = np.array([120, 155, 115]), np.array([250, 245, 232])  # the ground's colours
 
 
-def track_plots(story: Story, sources: Sources) -> list[plots.Plot]:
-    """The whole track and, if there is a cloud, a close view of that."""
+def track_plots(story: Story, sources: Sources, particles: bool) -> list[plots.Plot]:
+    """The whole track and, with `particles`, a close view of the cloud."""
     if len(story.axes) < 2:
-        return [_histogram(story, sources)] if story.cloud and story.axes else []
+        return [_histogram(story, sources)] if particles else []
     across, up = (1, 0) if story.axes[0].name.startswith("north") else (0, 1)
     path = {"x": (("place", across), Of.LAST), "y": (("place", up), Of.LAST)}
     cloud = sources.data(
@@ -30,12 +30,12 @@ def track_plots(story: Story, sources: Sources) -> list[plots.Plot]:
     picture = story.scene.ground and _picture(story.scene.ground, across, up)
 
     made = []
-    for title in ["Track", "Particles"][: 1 + bool(story.cloud)]:
+    for title in ["Track", "Particles"][: 1 + particles]:
         plot = plots.plot(title, labels[0], labels[1], _HEIGHT, match_aspect=len(units) == 1)
         if picture:
             plot.image(**picture)
         drawn = {}
-        if story.cloud:
+        if particles:
             drawn["particles"] = plot.scatter(source=cloud, size=3, color=plots.RED, alpha=0.5)
         paths = {"truth": (story.errors, plots.BLACK), "estimate": (story.steps, plots.BLUE)}
         for name, (curves, colour) in paths.items():
