@@ -182,8 +182,8 @@ def test_paths_are_checked_and_left_as_they_are(tmp_path):
     causes = {"link": "overwrite", "twin": "overwrite", "out": "overwrite", "folder": "not a file"}
     for name, cause in (causes | {"absent/page": "cannot write", "x" * 300: "too long"}).items():
         with pytest.raises(UsageError, match=cause):
-            figures.check_path(tmp_path / f"{name}.html", table, None, tmp_path / "out.html")
-    figures.check_path(tmp_path / "new.html", table)
+            plots.check_path(tmp_path / f"{name}.html", table, None, tmp_path / "out.html")
+    plots.check_path(tmp_path / "new.html", table)
     assert (set(tmp_path.iterdir()), table.read_text()) == (before, "kept")
 
 

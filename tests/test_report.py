@@ -170,7 +170,7 @@ def test_limits_decide_the_exit_status(bench):
     assert (bench.folder / "run.html").stat().st_size < 3e6
     done = bench.run("report", "run.mcap", "-o", "b.html", *kept, "--limit", "missed=1.9%")
     assert done.returncode == 1
-    assert "Broken: missed at most 0.019; it is 0.02." in done.stdout
+    assert "Broken: missed is 2%, and should be at most 1.9%." in done.stdout
     assert (bench.folder / "b.html").exists()
 
 

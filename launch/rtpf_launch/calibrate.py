@@ -43,9 +43,9 @@ def calibrate(
         _check_output(output)
     if plot:
         from rtpf_launch.pages import calibration as pages
-        from rtpf_launch.pages import figures
+        from rtpf_launch.pages import figures, plots
 
-        figures.check_path(plot, path, output)
+        plots.check_path(plot, path, output)
     options: dict[str, Any] = {}
     for change in changes:
         apply_change(options, change)

@@ -48,9 +48,9 @@ def examples(
         raise UsageError(f"there is no example {choice!r}; choose 1, 2, 2-rate or 2-scale")
     if plot:
         from rtpf_launch.pages import examples as pages
-        from rtpf_launch.pages import figures
+        from rtpf_launch.pages import figures, plots
 
-        figures.check_path(plot, output)
+        plots.check_path(plot, output)
     with open_executor(scheduler, workers) as executor, open_table(output) as table:
 
         def runner(batches: Sequence[Batch], title: str) -> list[list[dict[str, Floats]]]:

@@ -6,6 +6,7 @@ import importlib.util
 import os
 import socket
 from collections.abc import AsyncIterator, Callable, Sequence
+from typing import TYPE_CHECKING
 
 from rtpf_launch.child import Child
 from rtpf_launch.janitor import Janitor
@@ -14,12 +15,16 @@ from rtpf_nodes import endpoints
 from rtpf_nodes.access import Access
 from rtpf_nodes.errors import UsageError
 
+if TYPE_CHECKING:
+    from rtpf_launch.pages.watcher import Watcher
+
 _USUAL_PORT = 5006
+_PATIENCE = 3.0  # s
 
 
 def sources_of(targets: Sequence[str], access: Access) -> tuple[list[str], Access]:
     """Each target is an endpoint, or a rig that states its nodes' endpoints."""
-    sources = [each for each in targets if ":" in each and not each.endswith(".toml")]
+    sources = [each for each in targets if (":" in each or each.isdigit()) and ".toml" not in each]
     for name in set(targets) - set(sources):
         from rtpf_launch.rig import load_rig
 
@@ -56,6 +61,10 @@ def view(
     duration: float | None,
     supervised: bool,
 ) -> None:
+    def explain(watcher: "Watcher") -> None:
+        if not (watcher.run.nodes or watcher.run.stories):
+            print(f"No node has been heard at {', '.join(sources)}; still waiting", flush=True)
+
     async def work(sockets: Sockets) -> None:
         from rtpf_launch.pages.watcher import Watcher
 
@@ -66,6 +75,7 @@ def view(
         with served(watcher, listening), contextlib.suppress(TimeoutError):
             if not supervised:
                 print(f"The live page is at {_address(listening)}", flush=True)
+                asyncio.get_running_loop().call_later(_PATIENCE, explain, watcher)
             async with asyncio.timeout(duration):
                 await watcher.listen()
 

@@ -46,11 +46,15 @@ def report(
     from rtpf_launch.pages.limits import Limit
 
     parsed = [Limit.parse(each) for each in limits or []]
+    if recording.suffix.lower() in (".toml", ".csv", ".html") or recording.is_dir():
+        raise UsageError(
+            f"{recording} is not a recording; `launch` or `run` makes one, with -o X.mcap"
+        )
     output = output or recording.parent / f"{recording.stem}.html"
-    if output.suffix.lower() not in (".html", ".htm"):
-        raise UsageError(f"the report is HTML, which does not belong in {output}")
 
+    from rtpf_launch.pages.plots import check_path
     from rtpf_launch.pages.report import report
 
+    check_path(output, recording)
     if not report(recording, output, parsed, vehicle, as_json):
         raise Exit(1)

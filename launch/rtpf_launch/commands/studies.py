@@ -53,10 +53,10 @@ def campaign(
     from rtpf_launch import printing, studies, study_view
 
     if plot:
-        from rtpf_launch.pages import figures
+        from rtpf_launch.pages import figures, plots
         from rtpf_launch.pages import studies as pages
 
-        figures.check_path(plot, output, loaded.path)
+        plots.check_path(plot, output, loaded.path)
     with redirect_stdout(sys.stderr):
         study = studies.campaign(loaded, runs, deadline, scheduler, workers, output, bool(plot))
     parts = list(study_view.campaign(loaded, study.summary))
@@ -92,10 +92,10 @@ def design(
     from rtpf_launch import printing, studies, study_view
 
     if plot:
-        from rtpf_launch.pages import figures
+        from rtpf_launch.pages import figures, plots
         from rtpf_launch.pages import studies as pages
 
-        figures.check_path(plot, loaded.path)
+        plots.check_path(plot, loaded.path)
     with redirect_stdout(sys.stderr):
         study = studies.design(loaded, runs, sizes or studies.SIZES, lag, ahead, scheduler, workers)
     parts = list(study_view.design(loaded, study.summary))

@@ -1,6 +1,5 @@
 """What the figures of studies and calibrations share."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,27 +11,6 @@ from rich.table import Table
 from rtpf.arrays import Floats, Indices
 from rtpf_launch.pages import plots
 from rtpf_launch.pages.plots import Part, Plot
-from rtpf_nodes.errors import UsageError
-
-
-def check_path(path: Path, *others: Path | None) -> None:
-    """Refuse now what would fail after the work, or replace one of the command's other files."""
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise UsageError(f"--plot {path}: the page is HTML, so its name must end in .html")
-    real = Path(os.path.realpath(path))
-    try:
-        existed = real.exists()
-        for other in filter(None, others):
-            same = existed and other.exists() and real.samefile(other)
-            if same or os.path.realpath(other) == str(real):
-                raise UsageError(f"--plot {path} would overwrite {other}")
-        if existed and not real.is_file():
-            raise UsageError(f"cannot write {path}: it is not a file")
-        real.open("a").close()
-        if not existed:
-            real.unlink()
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
 def save(path: Path, title: str, printed: Iterable[str | Table], drawn: Iterable[Part]) -> None:

@@ -20,20 +20,23 @@ class Limit(NamedTuple):
     name: str
     bound: float
     upper: bool
+    percent: str
 
     @classmethod
     def parse(cls, text: str) -> "Limit":
         try:
             name, sign, number, percent = _FORM.fullmatch(text[:1000]).groups()  # type: ignore[union-attr]
             if math.isfinite(bound := float(number)):
-                return cls(name, bound / 100 if percent else bound, sign != ">=")
+                return cls(name, bound / 100 if percent else bound, sign != ">=", percent)
         except (AttributeError, ValueError):
             pass
         forms = "nees=2, missed=1% or 'estimates>=1000'"
         raise UsageError(f"--limit {shortened(text)!r} should be like {forms}")
 
-    def __str__(self) -> str:
-        return f"{self.name} at {'most' if self.upper else 'least'} {self.bound:g}"
+    def against(self, figures: Mapping[str, float]) -> str:
+        scale, side = 100 if self.percent else 1, "most" if self.upper else "least"
+        value, bound = (f"{scale * x:.6g}{self.percent}" for x in (figures[self.name], self.bound))
+        return f"{self.name} is {value}, and should be at {side} {bound}"
 
     def kept_by(self, figures: Mapping[str, float]) -> bool:
         """A figure that the run lacks is an error, or a run with no truth would always pass."""

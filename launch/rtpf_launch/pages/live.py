@@ -1,5 +1,6 @@
 """The live page: a Bokeh server for what a `Watcher` hears."""
 
+import logging
 import math
 import socket
 import time
@@ -26,6 +27,7 @@ def served(watcher: Watcher, listening: socket.socket) -> Iterator[None]:
     from tornado.httpserver import HTTPServer
     from tornado.ioloop import IOLoop
 
+    logging.getLogger("bokeh.server.views.ws").setLevel(logging.ERROR)  # it warns as tabs close
     port = listening.getsockname()[1]
     application = BokehTornado(
         lambda document: Page(watcher, document),
@@ -66,7 +68,7 @@ class Page:
         self._top.js_on_change("tags", plots.models.CustomJS(args=marks, code=_ANSWER))
         self._choice.on_change("tags", lambda name, old, new: self._drawn())
         self._own.refresh()
-        document.title = "rtpf"
+        document.title, document.template = "rtpf", plots.TEMPLATE
         document.add_root(self._top)
         document.add_root(self._body)
         document.on_event("document_ready", lambda event: self._refresh())

@@ -1,6 +1,6 @@
 """A vehicle's plots, which the live page and the report share."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
@@ -80,18 +80,23 @@ class Panels:
         return plots.column([size, quality, time])
 
     def _states(self) -> Part:
-        story, names = self._story, self._story.names[:_MOST_PLOTS]
-        title = f"States ± {BAND:g} deviations" + ", and the truth in black" * bool(
-            story.errors.rows
-        )
-        tabs = {_cut(title, len(story.names)): [self._state(name) for name in names]}
-        if story.errors.rows:
+        story, names, whole = self._story, self._story.names[:_MOST_PLOTS], self._sources
+        tabs = plots.models.Tabs(sizing_mode="stretch_width")
+
+        def add(title: str, makers: list[Callable[[], Plot]]) -> None:
+            index = len(tabs.tabs)
+            self._sources = whole.part(lambda: bool(tabs.active == index))
+            child = plots.grid([make() for make in makers])
+            tabs.tabs.append(plots.models.TabPanel(title=title, child=child))
+            self._sources = whole
+
+        truth = ", and the truth in black" * bool(story.errors.rows)
+        title = _cut(f"States ± {BAND:g} deviations{truth}", len(story.names))
+        add(title, [partial(self._state, name) for name in names])
+        if truth:
             known = [name for name in names if story.errors.count(("error", name))]
-            tabs["Errors"] = [*map(self._error, known), self._nees()]
-        panels = [
-            plots.models.TabPanel(title=t, child=plots.grid(made)) for t, made in tabs.items()
-        ]
-        return plots.models.Tabs(tabs=panels, sizing_mode="stretch_width")
+            add("Errors", [*(partial(self._error, name) for name in known), self._nees])
+        return tabs
 
     def _state(self, name: str) -> Plot:
         story = self._story

@@ -1,6 +1,7 @@
 """What every page is drawn with. Text that is given here is shown as it is, never as markup."""
 
 import itertools
+import os
 from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
@@ -34,6 +35,12 @@ th {{ color: {GREY}; font-weight: normal; border-bottom: 1px solid #ddd }}
 .good {{ color: {GREEN} }} .doubtful {{ color: {ORANGE} }} .bad {{ color: {RED} }}
 .good, .doubtful, .bad {{ font-weight: 600 }}
 """
+
+# BokehJS asks for the computed style of every stroke and label, in case CSS overrides it. None
+# does here, and the asking would be most of a page's work.
+TEMPLATE = """{% block postamble %}<script>
+Bokeh.require("core/visuals/visual").VisualProperties.prototype._get_css_value = () => ""
+</script>{% endblock %}"""
 
 
 class Toned(str):
@@ -110,11 +117,32 @@ def grid(parts: Sequence[Part], columns: int = 3) -> Part:
     return models.GridBox(children=cells, cols=even, sizing_mode="stretch_width")
 
 
+def check_path(path: Path, *others: Path | None) -> None:
+    """Refuse now what would fail after the work, or replace one of the command's other files."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"{path}: the page is HTML, so its name must end in .html")
+    real = Path(os.path.realpath(path))
+    try:
+        existed = real.exists()
+        for other in filter(None, others):
+            same = existed and other.exists() and real.samefile(other)
+            if same or os.path.realpath(other) == str(real):
+                raise UsageError(f"{path} would overwrite {other}")
+        if existed and not real.is_file():
+            raise UsageError(f"cannot write {path}: it is not a file")
+        real.open("a").close()
+        if not existed:
+            real.unlink()
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
 def save(path: Path, title: str, parts: Iterable[Part]) -> None:
     """Write one HTML file that needs nothing else."""
     page = column([block(element("h1", title)), *parts])
     page.margin = 12
-    html = file_html(page, resources.Resources("inline", log_level="warn"), printable(title))
+    inline = resources.Resources("inline", log_level="warn")
+    html = file_html(page, inline, printable(title), template=TEMPLATE)
     try:
         path.write_text(html, encoding="utf-8")
     except OSError as error:

@@ -92,17 +92,12 @@ def _read(recording: Path, vehicle: str | None) -> Run:
 
 
 def _lines(verdict: Verdict, kept: dict[Limit, bool]) -> list[str]:
-    """The verdict, then its reasons."""
-    word = Toned(f"{verdict.word}.", "bad" if verdict.faults else "good")
-    limits = [
-        Toned(
-            f"{'Kept' if ok else 'Broken'}: {limit}; it is {verdict.figures[limit.name]:.4g}.", tone
-        )
-        for limit, ok in kept.items()
-        for tone in ["good" if ok else "bad"]
-    ]
-    passed = Toned("Passed.", "good") if all(kept.values()) else Toned("Failed.", "bad")
-    return [*([passed, *limits] if kept else []), word, *verdict.faults, *verdict.notes]
+    """The verdict and its reasons, then the limits."""
+    lines = [Toned(f"{verdict.word}.", "bad" if verdict.faults else "good")]
+    for limit, ok in kept.items():
+        outcome = f"{'Kept' if ok else 'Broken'}: {limit.against(verdict.figures)}."
+        lines.append(Toned(outcome, "good" if ok else "bad"))
+    return [lines[0], *verdict.faults, *verdict.notes, *lines[1:]]
 
 
 def _summary(verdict: Verdict, kept: dict[Limit, bool], run: Run) -> dict[str, object]:

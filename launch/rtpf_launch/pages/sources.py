@@ -24,6 +24,12 @@ class Sources:
         self._updates.append((version, lambda: source.update(data=dict(make()))))
         return source
 
+    def part(self, shown: Callable[[], bool]) -> "Sources":
+        """Sources that are filled once, and then only while they are `shown`."""
+        part = Sources()
+        self._updates.append((lambda: shown() and object(), part.refresh))
+        return part
+
     def text(self, html: Callable[[], str]) -> plots.Part:
         block = plots.block()
         self._updates.append((html, lambda: block.update(text=html())))

@@ -54,6 +54,7 @@ class Story:
         self.names: tuple[str, ...] = ()
         self.axes: list[Axis] = []
         self.latest, self.cloud = Fields(), list[Floats]()
+        self.cloud_t, self._next_cloud = -1e30, (-1e30, self.cloud)
         self.steps = self.errors = Curves(0, lambda rows: {}, extent)
         self.innovations: dict[str, Series] = {}
         self.calibrations: dict[str, Series] = {}
@@ -157,9 +158,12 @@ class Story:
         series.latest = fields | {"_t": t}
 
     def show_cloud(self, fields: Fields) -> None:
+        """It waits for the next, by when the truth at its time has been scored."""
         if self.axes:
-            cloud = np.array(self._place(fields), float)
-            self.cloud = list(cloud) if cloud.ndim == 2 else []
+            first, second = np.array(self._place(fields), float)
+            waiting = float(fields["t"]) + self._shift, [first.ravel(), second.ravel()]
+            self.cloud_t, self.cloud = self._next_cloud if self.errors.rows else waiting
+            self._next_cloud = waiting
 
     def _series(self, kept: dict[str, Series], sensor: str, names: Any, derive: Any) -> Series:
         if sensor not in kept and len(kept) >= _MOST_PARTS:

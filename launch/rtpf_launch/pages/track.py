@@ -1,11 +1,12 @@
 """The track and the particles, above the ground and among the landmarks."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rtpf_launch.pages import plots
-from rtpf_launch.pages.curves import Of
+from rtpf_launch.pages.curves import Curves, Of
 from rtpf_launch.pages.scene import Ground
 from rtpf_launch.pages.sources import Sources
 from rtpf_launch.pages.story import Story
@@ -21,7 +22,7 @@ def track_plots(story: Story, sources: Sources, particles: bool) -> list[plots.P
     across, up = (1, 0) if story.axes[0].name.startswith("north") else (0, 1)
     path = {"x": (("place", across), Of.LAST), "y": (("place", up), Of.LAST)}
     cloud = sources.data(
-        lambda: id(story.cloud),
+        lambda: story.cloud_t,
         lambda: {"x": story.cloud[across], "y": story.cloud[up]} if story.cloud else _NONE,
     )
     landmarks = sources.data(lambda: len(story.landmarks), lambda: _landmarks(story, across, up))
@@ -36,13 +37,14 @@ def track_plots(story: Story, sources: Sources, particles: bool) -> list[plots.P
             plot.image(**picture)
         drawn = {}
         if particles:
-            drawn["particles"] = plot.scatter(source=cloud, size=3, color=plots.RED, alpha=0.5)
+            look = {"size": 3.5, "color": plots.RED, "alpha": 0.5, "line_color": None}
+            drawn["particles"] = plot.scatter(source=cloud, **look)
         paths = {"truth": (story.errors, plots.BLACK), "estimate": (story.steps, plots.BLUE)}
         for name, (curves, colour) in paths.items():
             if curves.rows and title == "Track":
                 drawn[name] = plot.line(**sources.of(curves, **path), color=colour, line_width=2)
             elif curves.rows:
-                tip = _tip(sources, curves, across, up)
+                tip = sources.data(lambda: story.cloud_t, partial(_at_cloud, story, curves, path))
                 drawn[name] = plot.scatter(source=tip, marker="cross", size=16, line_width=3)
                 drawn[name].glyph.line_color = colour
         if story.landmarks and title == "Track":
@@ -61,11 +63,12 @@ def _landmarks(story: Story, across: int, up: int) -> dict[str, list[float]]:
     return {"x": [each[across] for each in story.landmarks], "y": [e[up] for e in story.landmarks]}
 
 
-def _tip(sources: Sources, curves: Any, across: int, up: int) -> Any:
-    return sources.data(
-        lambda: curves.rows,
-        lambda: {"x": curves(("place", across))[-1:], "y": curves(("place", up))[-1:]},
-    )
+def _at_cloud(story: Story, curves: Curves, path: dict[str, Any]) -> dict[str, Any]:
+    t = curves("t")
+    return {
+        axis: np.interp([story.cloud_t], t, curves(*field), np.nan, np.nan)
+        for axis, field in path.items()
+    }
 
 
 def _picture(ground: Ground, across: int, up: int) -> dict[str, Any]:
@@ -98,5 +101,5 @@ def _histogram(story: Story, sources: Sources) -> plots.Plot:
         return {"left": edges[:-1], "right": edges[1:], "top": counts}
 
     plot = plots.plot("Particles", story.scene.titled(story.axes[0].state), "", _HEIGHT)
-    plot.quad(source=sources.data(lambda: id(story.cloud), bars), bottom=0, color=plots.RED)
+    plot.quad(source=sources.data(lambda: story.cloud_t, bars), bottom=0, color=plots.RED)
     return plot
