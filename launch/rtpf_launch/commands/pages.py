@@ -47,9 +47,7 @@ def report(
 
     parsed = [Limit.parse(each) for each in limits or []]
     if recording.suffix.lower() in (".toml", ".csv", ".html") or recording.is_dir():
-        raise UsageError(
-            f"{recording} is not a recording; `launch` or `run` makes one, with -o X.mcap"
-        )
+        raise UsageError(f"{recording} is not a recording; `launch` and `run` make one: -o X.mcap")
     output = output or recording.parent / f"{recording.stem}.html"
 
     from rtpf_launch.pages.plots import check_path

@@ -44,7 +44,7 @@ class Panels:
             self.parts += [title, plots.grid([make() for make in sensors[:_MOST_PLOTS]])]
 
     def _plot(self, title: str, height: int = 180, **options: Any) -> Plot:
-        return plots.plot(title, "t (s)", "", height, min_border_left=55, **self._time, **options)
+        return plots.plot(title, "t (s)", "", height, **self._time, **options)
 
     def _line(self, plot: Plot, curves: Curves, name: Hashable, colour: str, of: Any = None) -> Any:
         return plot.line(**self._sources.of(curves, y=(name, of)), color=colour, line_width=1.5)

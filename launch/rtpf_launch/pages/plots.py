@@ -37,7 +37,7 @@ th {{ color: {GREY}; font-weight: normal; border-bottom: 1px solid #ddd }}
 """
 
 # BokehJS asks for the computed style of every stroke and label, in case CSS overrides it. None
-# does here, and the asking would be most of a page's work.
+# does here, and the asking would be a third of a page's work.
 TEMPLATE = """{% block postamble %}<script>
 Bokeh.require("core/visuals/visual").VisualProperties.prototype._get_css_value = () => ""
 </script>{% endblock %}"""
