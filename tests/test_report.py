@@ -153,7 +153,7 @@ def test_curves_keep_the_extremes_in_bounded_memory(span):
     values = np.random.default_rng(1).normal(size=50_000)
     values[::7], values[49_001] = np.nan, 50
     for index, value in enumerate(values):
-        curves.add(index / 100, value)
+        curves.add([index / 100, value])
     kept = values[round(100 * curves("t", Of.LOW)[0]) :]
     assert 50 <= len(curves("t")) <= 100
     assert len(kept) == pytest.approx(min(100 * span, 50_000), rel=0.02)

@@ -4,13 +4,14 @@ import heapq
 import math
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 from rtpf.orientation import Names
 from rtpf_nodes.wire import Fields
 
 State: TypeAlias = Mapping[str, float]
 Key: TypeAlias = tuple[int, float]  # the run, which counts restarts of time, and the stamp
+_Truth: TypeAlias = tuple[Key, State, tuple[Key, State] | None]  # with the one before, if near
 Kept = TypeVar("Kept")
 
 _WIDEST = 1.001  # s between two truths, for an estimate between them to be scored
@@ -38,13 +39,6 @@ class Squares:
         return {name: (total / count) ** 0.5 for name, (total, count) in self._sums.items()}
 
 
-class _Truth(NamedTuple):
-    key: Key
-    state: State
-    before: tuple[Key, State] | None
-    """The truth before it, if that is near."""
-
-
 class _Unmatched(dict[Key, Kept], Generic[Kept]):
     def __init__(self) -> None:
         self._order: list[Key] = []
@@ -70,7 +64,7 @@ class Score:
     Where the truth has stamps of its own, the first estimate after each is scored against the line
     to the next. `most` is how many of either may wait for the other. `angles` names states that
     wrap. An orientation is scored by its error angles, if the truth has it in either form.
-    `tell` is given each estimate that is scored, and its error.
+    `tell` is given each estimate that is scored, and its error, in place of `squares`.
     """
 
     def __init__(
@@ -131,7 +125,7 @@ class Score:
         for stamp, each in self._fallen:
             last, key = self._last, (self._run, stamp)
             near = last and last[0] < key and last[0] >= (self._run, stamp - _WIDEST)
-            self._truths.put(key, truth := _Truth(key, each, last if near else None), most)
+            self._truths.put(key, truth := (key, each, last if near else None), most)
             self._last = key, each
             self._match(truth)
         self._fallen.clear()
@@ -163,8 +157,9 @@ class Score:
     def _score(self, key: Key, error: dict[str, float]) -> None:
         if not error:
             return
-        if key != self._scored:
-            self._squares.add(self.error)
+        if key != self._scored and self._tell:
             self.flush()
+        elif key != self._scored:
+            self._squares.add(self.error)
         self._scored, self.error, self._untold = key, error, self._estimates[key]
         self._estimates.forget_before(key)

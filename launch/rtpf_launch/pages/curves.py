@@ -1,15 +1,14 @@
 """A stream of rows, thinned to a bounded number of points without losing its extremes."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from enum import IntEnum
 from struct import Struct
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rtpf.arrays import Floats
+from rtpf.arrays import Floats, Indices
 
 _LARGEST = 1e100
 
@@ -43,19 +42,19 @@ class Curves:
         self._derive, self._extent, self._size = derive, extent, size
         self._pack, self._rows = Struct(f"{1 + size}d").pack, list[bytes]()
         self._columns = {name: i for i, name in enumerate(["t", *derive(np.zeros((size, 0)))])}
-        self._points, self._width = np.zeros((0, len(Of), len(self._columns))), 0.0
-        self.rows = 0
+        self._points, self._width = np.zeros((len(Of), len(self._columns), 0)), 0.0
+        self.rows, self._batch = 0, 4 * extent.points
 
-    def add(self, *row: float) -> None:
+    def add(self, row: Sequence[float]) -> None:
         """Raises `struct.error`."""
         self._rows.append(self._pack(*row))
         self.rows += 1
-        if len(self._rows) > 2 * self._extent.points:
+        if not self.rows % self._batch:
             self._flush()
 
     def __call__(self, name: Hashable, of: Of = Of.LAST) -> Floats:
         self._flush()
-        return self._points[:, of, self._columns[name]]
+        return self._points[of, self._columns[name]]
 
     def means(self, name: Hashable) -> Floats:
         counts = self(name, Of.COUNT)
@@ -72,24 +71,26 @@ class Curves:
             return
         rows, self._rows = np.frombuffer(b"".join(self._rows)).reshape(-1, 1 + self._size).T, []
         with np.errstate(all="ignore"):
-            values = np.stack([rows[0], *self._derive(rows[1:]).values()], axis=1)
+            values = np.array([rows[0], *self._derive(rows[1:].copy()).values()])
         values[~(known := np.abs(values) < _LARGEST)] = np.nan
-        new = np.stack([values, values, np.where(known, values, 0.0), known, values], axis=1)
-        points = np.concatenate([self._points, new[known[:, 0]]])
-        (most, span), t = self._extent, points[:, Of.LAST, 0]
-        if len(points) > most:
+        new = self._merged([values, values, np.where(known, values, 0.0), 1.0 * known, values])
+        points, (most, span) = np.concatenate([self._points, new], axis=2), self._extent
+        if points.shape[2] > most:
+            t = points[Of.LAST, 0]
             self._width = self._width or max((t[-1] - t[0]) / len(t) / 64, 1e-9)
-            while len(starts := _starts(t, self._width)) > most and self._width < span / most:
+            while len(self._starts(t)) > most and self._width < span / most:
                 self._width = min(2 * self._width, span / most)
-            points = _merged(points, starts)[-most:]
+            points = self._merged(list(points))[..., -most:]
         self._points = points
 
+    def _starts(self, t: Floats) -> Indices:
+        return np.flatnonzero(np.diff(t // self._width, prepend=np.nan))
 
-def _starts(t: Floats, width: float) -> NDArray[np.intp]:
-    return np.flatnonzero(np.diff(t // width, prepend=np.nan))
-
-
-def _merged(points: Floats, starts: NDArray[np.intp]) -> Floats:
-    ways = {Of.LOW: np.fmin, Of.HIGH: np.fmax, Of.SUM: np.add, Of.COUNT: np.add}
-    merged = [way.reduceat(points[:, of], starts) for of, way in ways.items()]
-    return np.stack([*merged, points[np.append(starts[1:], 0) - 1, Of.LAST]], axis=1)
+    def _merged(self, kept: list[Floats]) -> Floats:
+        """One point for each stretch of time. `kept` is by `Of`, each (columns, points)."""
+        if not self._width:
+            return np.array(kept)
+        starts = self._starts(kept[Of.LAST][0])
+        ways = {Of.LOW: np.fmin, Of.HIGH: np.fmax, Of.SUM: np.add, Of.COUNT: np.add}
+        merged = [way.reduceat(kept[of], starts, axis=1) for of, way in ways.items()]
+        return np.array([*merged, kept[Of.LAST][:, np.append(starts[1:], 0) - 1]])

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +28,7 @@ _MOST_PARTS = 256  # states, sensors, channels or parameters
 _MOST_LANDMARKS = 1000
 _CODES = {stop: code for code, stop in enumerate((*STOPS, "predict"))}
 _NAN = math.nan
+_NANS = repeat(_NAN)
 
 
 class Series(Curves):
@@ -74,27 +75,18 @@ class Story:
     def estimate(self, fields: Fields, most_unmatched: int) -> None:
         if not self.steps.rows:
             self._begin(fields)
-        get, state, std = fields.get, fields["state"], fields["std"]
+        get, names = fields.get, self.names
         if not abs(t := fields["t"] + self._shift) < 1e30:
             raise ValueError
-        shift, health = max(self._t - t, 0.0), fields["health"]
-        fields["_t"] = t = t + shift
-        fields["_state"] = values = [state[name] for name in self.names]
-        fields["_place"] = place = self._place(fields)
-        self.steps.add(
-            t,
-            *values,
-            *[std[name] for name in self.names],
-            *place,
-            fields["n"],
-            fields["ess"],
-            get("quality", _NAN),
-            _CODES[fields["stop"]],
-            _NAN if "late" in fields else get("elapsed", _NAN),
-            get("overran", False),
-            health,
-        )
-        if shift:
+        if (shift := self._t - t) > 0:
+            t = self._t
+        # Scoring needs these too, when the truth has come.
+        fields["_row"] = row = [t, *map(fields["state"].get, names), *self._place(fields)]
+        work = fields["n"], fields["ess"], get("quality", _NAN), _CODES[fields["stop"]]
+        elapsed = _NAN if "late" in fields else get("elapsed", _NAN)
+        timing = elapsed, get("overran", False), fields["health"]
+        self.steps.add([*row, *map(fields["std"].get, names), *work, *timing])
+        if shift > 0:
             self._shift += shift
             self.counts["time_restarts"] += 1
         if (resets := get("resets", 0)) and self.latest:
@@ -119,42 +111,31 @@ class Story:
             channels = self.scene.channels.get(sensor) or residual
             series = self._series(self.innovations, sensor, channels, _derive_innovations)
             series.latest = dict.fromkeys(series.names)
-        series.add(
-            t,
-            *[residual.get(name, _NAN) for name in series.names],
-            *[std.get(name, _NAN) for name in series.names],
-            fields.get("rejected") in ("gated", "impossible"),
-        )
+        names, rejected = series.names, fields.get("rejected") in ("gated", "impossible")
+        series.add([t, *map(residual.get, names, _NANS), *map(std.get, names, _NANS), rejected])
         if (landmark := record.get("landmark")) and len(self.landmarks) < _MOST_LANDMARKS:
             self.landmarks.add((float(landmark[0]), float(landmark[1])))
 
     def truth(self, fields: Fields, most_unmatched: int) -> None:
         known = self.scene.units or self.latest.get("state") or {}
-        state = {n: x for n, x in fields.items() if n in known and type(x) in (float, int)}
+        state = {name: x for name in known if (x := fields.get(name)) is not None}
         if math.isfinite(t := fields["t"]) and math.isfinite(sum(state.values())):
             self.score.truth(t, state, most_unmatched)
 
     def _scored(self, estimate: Fields, error: State) -> None:
         cov = estimate.get("cov") or np.diag([estimate["std"][n] ** 2 for n in self.names])
-        self.errors.add(
-            estimate["_t"],
-            *estimate["_state"],
-            *[error.get(name, _NAN) for name in self.names],
-            *estimate["_place"],
-            *chain(*cov),
-        )
+        self.errors.add([*estimate["_row"], *map(error.get, self.names, _NANS), *chain(*cov)])
 
     def calibration(self, sensor: str, fields: Fields) -> None:
         value, std = fields["value"], fields.get("std") or {}
         series = self.calibrations.get(sensor)
         if series is None or not value.keys() <= set(series.names):
             series = self._series(self.calibrations, sensor, value, _derive_calibration)
-        if not self.latest and math.isfinite(fields["t"]):
-            t = max(fields["t"], series.latest.get("_t", -math.inf))
-        else:
-            t = self._t
-        values = [value.get(name, _NAN) for name in series.names]
-        series.add(t, *values, *[std.get(name, 0.0) for name in series.names], 0)
+        t = self._t if self.latest else max(fields["t"], series.latest.get("_t", -1e30))
+        if not abs(t) < 1e30:
+            raise ValueError
+        names = series.names
+        series.add([t, *map(value.get, names, _NANS), *map(std.get, names, repeat(0.0)), 0])
         series.latest = fields | {"_t": t}
 
     def show_cloud(self, fields: Fields) -> None:
@@ -173,11 +154,13 @@ class Story:
 
     def _derive_steps(self, rows: Floats) -> Derived:
         size = len(self.names)
-        first, second, n, ess, quality, stop, elapsed, overran, health = rows[2 * size :]
+        values, (first, second), std, rest = np.split(rows, [size, size + 2, 2 * size + 2])
+        n, ess, quality, stop, elapsed, overran, health = rest
         timed, drawn = np.isfinite(elapsed), np.where(stop < len(STOPS), 1.0, _NAN)
-        np.add.at(self.step_times, np.searchsorted(STEP_TIMES, elapsed[timed]), 1)
+        bins = np.searchsorted(STEP_TIMES, elapsed[timed])
+        self.step_times += np.bincount(bins, minlength=len(self.step_times))
         return {
-            **_banded(self.names, rows[:size], rows[size : 2 * size]),
+            **_banded(self.names, values, std),
             **{("n", name): np.where(stop == code, n, _NAN) for code, name in enumerate(STOPS)},
             ("place", 0): first,
             ("place", 1): second,
@@ -192,7 +175,7 @@ class Story:
 
     def _derive_errors(self, rows: Floats) -> Derived:
         size, names = len(self.names), self.names
-        values, errors, place, cov = np.split(rows, [size, 2 * size, 2 * size + 2])
+        values, place, errors, cov = np.split(rows, [size, size + 2, 2 * size + 2])
         cov = cov.T.reshape(-1, size, size)
         std = np.sqrt(cov.diagonal(0, 1, 2).T)
         derived = _normalised(names, scaled := normalised(errors, std))
