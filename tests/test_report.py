@@ -13,6 +13,7 @@ from rtpf_launch.pages.run import Run
 from rtpf_launch.pages.verdict import judge
 from rtpf_nodes.errors import UsageError
 from rtpf_nodes.logs import write_log
+from rtpf_nodes.recording import Writer
 from rtpf_nodes.results import Results
 
 SCENE = {"t": 0, "units": {"x": "m", "v": "m/s"}, "deadline": 0.01}
@@ -95,7 +96,9 @@ def test_a_right_filter_is_not_blamed_and_a_wrong_one_is():
         assert "cautious" in cautious.notes[0]
 
 
-@pytest.mark.parametrize(("offset", "finding"), [(2, "undecided"), (6, "overconfident")])
+@pytest.mark.parametrize(
+    ("offset", "finding"), [(2, "consistent"), (2.9, "undecided"), (6, "overconfident")]
+)
 def test_an_error_that_never_changes_is_one_draw(offset, finding):
     usual = {"n": 1, "ess": 1, "stop": "quality", "health": 0, "std": {"x": 1, "v": 0}}
     messages = []
@@ -181,6 +184,7 @@ def test_limits_decide_the_exit_status(bench):
         ("estimate", "nsi=2", "nis"),
         ("estimate", "nis=two", "should be like"),
         ("estimate", "nis=nan", "should be like"),
+        ("estimate", "missed=5", "did you mean 5%"),
         ("truth", "nis=2", "holds no estimates"),
     ],
 )
@@ -195,3 +199,51 @@ def test_a_stored_recording_has_a_report(tmp_path, capsys):
         Path(__file__).parent / "stored/journal-1.mcap", tmp_path / "a.html", [], None, True
     )
     assert json.loads(capsys.readouterr().out)["figures"]["estimates"] > 0
+
+
+def test_what_the_truth_or_the_estimates_leave_out_is_said():
+    messages = kalman_run(1000, 1)[0]
+    early = judged([(k, f) for k, f in messages if k == "estimate" or f["t"] < 5])[0]
+    assert early.figures["scored"] == pytest.approx(0.06, abs=0.02)
+    assert "without truth" in early.word
+    dead = judged([(k, f) for k, f in messages if k == "truth" or f["t"] < 50])[0]
+    assert dead.faults == ["The truth goes on for 50 s after the last estimate."]
+
+
+@pytest.mark.parametrize(("beats", "passed"), [(20, True), (5, False)])
+def test_a_run_whose_filter_died_keeps_no_limits(tmp_path, beats, passed):
+    with Writer(tmp_path / "run.mcap") as writer:
+        for second, message in enumerate(kalman_run(10, 1)[0], 1):
+            status = ("status/filter", {"t": 0, "state": "ready"})
+            for topic, fields in [message, status][: 1 + (second <= beats)]:
+                writer.write(topic, fields, 10**18 + second * 10**9)
+    limits = [Limit.parse("nees=100")]
+    assert report(tmp_path / "run.mcap", tmp_path / "run.html", limits, None, False) is passed
+
+
+def test_a_lower_limit_holds_for_every_vehicle_and_a_cut_is_noted(tmp_path, capsys):
+    messages = [*kalman_run(300, 1, 1, "a/")[0], *kalman_run(300, 1, 10, "b/")[0]]
+    write_log(path := tmp_path / "run.mcap", messages)
+    path.write_bytes(path.read_bytes()[:-5000])
+    limits = [Limit.parse("nis>=0.5"), Limit.parse("estimates=500")]
+    assert not report(path, tmp_path / "run.html", limits, None, True)
+    summary = json.loads(capsys.readouterr().out)
+    assert summary["broken"] == ["nis"]
+    assert "was not closed" in summary["notes"][-1]
+
+
+@pytest.mark.parametrize(("heavy", "blamed"), [([], ["nis.s.f"]), (["s"], [])])
+def test_one_bad_channel_of_six_is_found_unless_the_noise_has_no_variance(heavy, blamed):
+    messages, rng = kalman_run(500, 1)[0][::2], np.random.default_rng(2)
+    for _, estimate in messages:
+        residuals = dict(zip("abcdef", rng.normal(0, [1, 1, 1, 1, 1, 1.6]).tolist(), strict=True))
+        estimate["sensors"] = {"s": {"innovation": residuals, "std": dict.fromkeys(residuals, 1)}}
+    checks = judged(messages, SCENE | {"heavy_tailed": heavy})[0].vehicles[""].checks
+    assert [name for name, each in checks.items() if each.finding != "consistent"] == blamed
+
+
+def test_a_calibration_alone_has_figures_and_a_verdict():
+    fitted = {"t": 1, "value": {"bias": -2.0}, "std": {"bias": 0.5}, "status": "unobservable"}
+    verdict = judged([("calibration/s", fitted)])[0]
+    assert (verdict.figures["value.s.bias"], verdict.figures["std.s.bias"]) == (-2, 0.5)
+    assert verdict.faults == ["The readings do not show all parameters of s."]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rtpf import Grid, Model
+from rtpf import Grid, Model, Sensor, StudentT
 from rtpf_launch import finding
 from rtpf_launch.rig import Rig
 from rtpf_nodes.filter.position import Position
@@ -41,10 +41,16 @@ def scene_of(rig: Rig, model: Model, deadline: float | None, position: Position 
         "angles": model.wrapping,
         "orientations": [each.name for each in model.orientations],
         "channels": {name: each.channels for name, each in model.sensors.items()},
+        "heavy_tailed": [name for name, each in model.sensors.items() if _lacks_variance(each)],
         "deadline": deadline,
         "track": track,
         "ground": _picture(ground) if isinstance(ground, Grid) else None,
     }
+
+
+def _lacks_variance(sensor: object) -> bool:
+    parts = sensor.noise.parts if isinstance(sensor, Sensor) else ()
+    return any(isinstance(each, StudentT) and each.dof <= 2 for each in parts)
 
 
 def _picture(ground: Grid) -> Fields | None:

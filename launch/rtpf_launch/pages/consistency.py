@@ -8,6 +8,7 @@ import numpy as np
 from rtpf.arrays import Floats
 
 _FAIR = 0.5, 1.5  # ratios of variance that no user would mind
+_SUSPECT = 0.01  # the chance of a ratio that is worth a word, though it proves nothing
 _ROUNDING = 1e-9
 _WILD = 1e6  # deviations
 
@@ -40,10 +41,11 @@ class Check(NamedTuple):
     ratio: float
     low: float
     high: float
+    suspect: float
 
     @property
     def finding(self) -> str:
-        if self.ratio > _FAIR[1]:
+        if self.ratio > max(_FAIR[1], self.suspect):
             return "overconfident" if self.ratio > self.high else "undecided"
         return "cautious" if self.ratio < min(self.low, _FAIR[0]) else "consistent"
 
@@ -57,7 +59,7 @@ def check(ratio: float, samples: Sequence[Floats], risk: float) -> Check:
 
     counts = [_independent(each) for each in samples if np.isfinite(each).any()] or [1.0]
     freedom = len(counts) ** 2 / sum(1 / count for count in counts)
-    return Check(ratio, *(float(chdtri(freedom, p)) / freedom for p in (1 - risk, risk)))
+    return Check(ratio, *(float(chdtri(freedom, p)) / freedom for p in (1 - risk, risk, _SUSPECT)))
 
 
 def _independent(errors: Floats) -> float:

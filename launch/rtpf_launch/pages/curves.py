@@ -54,7 +54,7 @@ class Curves:
 
     def __call__(self, name: Hashable, of: Of = Of.LAST) -> Floats:
         self._flush()
-        return self._points[of, self._columns[name]]
+        return np.asarray(self._points[of, self._columns[name]])
 
     def means(self, name: Hashable) -> Floats:
         counts = self(name, Of.COUNT)

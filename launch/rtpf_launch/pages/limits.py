@@ -9,6 +9,8 @@ from typing import NamedTuple
 from rtpf_nodes.errors import UsageError, shortened
 
 _FORM = re.compile(r"\s*(.+?)\s*(<=|>=|=)\s*([^\s=%]+)\s*(%?)\s*")
+_SHARES = ("missed", "rejected", "degraded", "lost", "stop", "scored")
+_BETTER_HIGH = ("estimates", "scored", "stop.quality")
 _ABSENT = {
     "nees": "no truth matches the estimates' states and stamps",
     "rmse": "no truth matches the estimates' states and stamps",
@@ -27,7 +29,10 @@ class Limit(NamedTuple):
         try:
             name, sign, number, percent = _FORM.fullmatch(text[:1000]).groups()  # type: ignore[union-attr]
             if math.isfinite(bound := float(number)):
-                return cls(name, bound / 100 if percent else bound, sign != ">=", percent)
+                if not percent and bound > 1 and name.partition(".")[0] in _SHARES:
+                    raise UsageError(f"--limit: {name} is a share; did you mean {number}%?")
+                upper = name not in _BETTER_HIGH if sign == "=" else sign == "<="
+                return cls(name, bound / 100 if percent else bound, upper, percent)
         except (AttributeError, ValueError):
             pass
         forms = "nees=2, missed=1% or 'estimates>=1000'"

@@ -57,6 +57,7 @@ class Page:
     def __init__(self, watcher: Watcher, document: Any) -> None:
         self._watcher, self._document, self._run = watcher, document, watcher.run
         self._layout: Hashable = None
+        self._latest: tuple[object, float] = None, 0.0
         self._own, self._sources = Sources(), Sources()
         self._choice = plots.models.Select(title="Vehicle", visible=False, width=220)
         top = [self._own.text(self._headline), self._choice, self._own.text(self._nodes)]
@@ -86,11 +87,15 @@ class Page:
     def _headline(self) -> str:
         story = self._run.stories.get(self._choice.value or "")
         title = plots.element("h1", f"rtpf  {self._run.scene.rig}")
-        return title + (texts.headline(story) if story else plots.element("p", "No estimate yet."))
+        if not (story and story.latest):
+            return title + plots.element("p", "No estimate yet.")
+        if story.latest is not self._latest[0]:
+            self._latest = story.latest, self._run.now
+        return title + texts.headline(story, self._run.now - self._latest[1])
 
     def _nodes(self) -> str:
         waiting = f"No node has been heard at {', '.join(self._watcher.endpoints)}."
-        return texts.nodes(self._run, time.monotonic()) or plots.element("p", waiting)
+        return texts.nodes(self._run, live=True) or plots.element("p", waiting)
 
     def _refresh(self) -> None:
         vehicle = self._vehicle()

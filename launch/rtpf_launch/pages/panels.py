@@ -38,7 +38,7 @@ class Panels:
         sensors = [partial(self._innovations, *each) for each in story.innovations.items()]
         for sensor, series in story.calibrations.items():
             sensors += [partial(self._parameter, sensor, series, name) for name in series.names]
-            sensors.append(partial(self._convergence, sensor, series))
+            sensors += [partial(self._convergence, sensor, series)] * bool(series.names)
         if sensors:
             title = plots.block(plots.element("h2", _cut("Sensors", len(sensors))))
             self.parts += [title, plots.grid([make() for make in sensors[:_MOST_PLOTS]])]
@@ -72,10 +72,11 @@ class Panels:
         self._spread(quality, steps, "quality", BLUE)
         _level(quality, 1.0)
         title = f"Step time (ms), against the deadline of {1000 * (deadline or 0):g}"
-        time = self._plot(title if deadline else "Step time (ms)", 130, y_axis_type="log")
+        time = self._plot(title if deadline else "Step time (ms)", 160, y_axis_type="log")
         self._spread(time, steps, "milliseconds", BLUE)
         if deadline:
             _level(time, 1000 * deadline, RED)
+        time.yaxis.ticker.desired_num_ticks = quality.yaxis.ticker.desired_num_ticks = 3
         size.xaxis.axis_label = quality.xaxis.axis_label = None
         return plots.column([size, quality, time])
 

@@ -34,6 +34,7 @@ class Scene(BaseModel):
     angles: list[str] = []
     orientations: list[str] = []
     channels: dict[str, list[str]] = {}
+    heavy_tailed: list[str] = []
     deadline: FiniteFloat | None = None
     track: Annotated[list[Axis], Field(max_length=2)] = []
     ground: Ground | None = None

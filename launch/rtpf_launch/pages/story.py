@@ -47,7 +47,7 @@ class Series(Curves):
 class Story:
     """Its methods raise whatever Python does when a message's fields are not fit.
 
-    If time starts again, the curves go on from where they were.
+    If time starts again, the curves go on from where they were: `shift` (s) is added to stamps.
     """
 
     def __init__(self, scene: Scene, extent: Extent) -> None:
@@ -63,10 +63,11 @@ class Story:
         self.counts, self.step_times = Counter[str](), np.zeros(len(STEP_TIMES) + 1)
         orientations = [Names.of(name) for name in scene.orientations]
         self.score = Score(scene.angles, orientations, self._scored)
-        self._t, self._shift = -math.inf, 0.0
+        self._t, self.truth_t, self.shift = -math.inf, -math.inf, 0.0
 
     def _begin(self, estimate: Fields) -> None:
         self.names = names = _names(estimate.get("names") or estimate["state"])
+        self._bulk = 1 + len(names) ** 2 // 20  # of an estimate that waits for its truth
         given = [axis for axis in self.scene.track if axis.state in names]
         self.axes = given or [Axis(name=name, state=name) for name in names[:2]]
         self.steps = Curves(2 * len(names) + 9, self._derive_steps, self._extent)
@@ -76,24 +77,25 @@ class Story:
         if not self.steps.rows:
             self._begin(fields)
         get, names = fields.get, self.names
-        if not abs(t := fields["t"] + self._shift) < 1e30:
+        if not abs(t := fields["t"] + self.shift) < 1e30:
             raise ValueError
         if (shift := self._t - t) > 0:
             t = self._t
-        # Scoring needs these too, when the truth has come.
-        fields["_row"] = row = [t, *map(fields["state"].get, names), *self._place(fields)]
+        row = [t, *map(fields["state"].get, names), *self._place(fields)]
         work = fields["n"], fields["ess"], get("quality", _NAN), _CODES[fields["stop"]]
         elapsed = _NAN if "late" in fields else get("elapsed", _NAN)
         timing = elapsed, get("overran", False), fields["health"]
         self.steps.add([*row, *map(fields["std"].get, names), *work, *timing])
         if shift > 0:
-            self._shift += shift
+            self.shift += shift
             self.counts["time_restarts"] += 1
         if (resets := get("resets", 0)) and self.latest:
             self.counts["resets"] += max(int(resets) - int(self.latest.get("resets", 0)), 0)
         self._t, self.latest = t, fields
         self._reading(t, fields)
-        self.score.estimate(fields, most_unmatched)
+        waiting = {"t": fields["t"], "state": fields["state"], "row": row}
+        waiting["cov"] = get("cov") or np.diag([fields["std"][name] ** 2 for name in names])
+        self.score.estimate(waiting, most_unmatched // self._bulk)
 
     def _place(self, fields: Fields) -> list[Any]:
         first, second, position = self.axes[0], self.axes[-1], fields.get("position")
@@ -120,11 +122,12 @@ class Story:
         known = self.scene.units or self.latest.get("state") or {}
         state = {name: x for name in known if (x := fields.get(name)) is not None}
         if math.isfinite(t := fields["t"]) and math.isfinite(sum(state.values())):
+            self.truth_t = t
             self.score.truth(t, state, most_unmatched)
 
     def _scored(self, estimate: Fields, error: State) -> None:
-        cov = estimate.get("cov") or np.diag([estimate["std"][n] ** 2 for n in self.names])
-        self.errors.add([*estimate["_row"], *map(error.get, self.names, _NANS), *chain(*cov)])
+        errors = map(error.get, self.names, _NANS)
+        self.errors.add([*estimate["row"], *errors, *chain(*estimate["cov"])])
 
     def calibration(self, sensor: str, fields: Fields) -> None:
         value, std = fields["value"], fields.get("std") or {}
@@ -142,7 +145,7 @@ class Story:
         """It waits for the next, by when the truth at its time has been scored."""
         if self.axes:
             first, second = np.array(self._place(fields), float)
-            waiting = float(fields["t"]) + self._shift, [first.ravel(), second.ravel()]
+            waiting = float(fields["t"]) + self.shift, [first.ravel(), second.ravel()]
             self.cloud_t, self.cloud = self._next_cloud if self.errors.rows else waiting
             self._next_cloud = waiting
 

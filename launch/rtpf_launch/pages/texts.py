@@ -6,12 +6,12 @@ from rtpf_launch.pages.story import Story
 from rtpf_nodes.tally import counts
 
 HEALTH = {0: Toned("good", "good"), 1: Toned("degraded", "doubtful"), 2: Toned("lost", "bad")}
-_SILENT = 2.0  # s without a heartbeat
+_OLD = 3.0  # s
 
 
-def headline(story: Story) -> str:
-    if not (latest := story.latest):
-        return element("p", "No estimate yet.")
+def headline(story: Story, age: float) -> str:
+    """`age` (s) is that of its latest estimate."""
+    latest = story.latest
     row = {
         "t (s)": f"{latest['t']:.2f}",
         "health": HEALTH.get(latest["health"], ""),
@@ -19,15 +19,19 @@ def headline(story: Story) -> str:
         "stop": latest["stop"],
         "resets": str(latest.get("resets", 0)),
     }
+    if age > _OLD:
+        row["health"] = Toned(f"no estimate for {age:.0f} s", "doubtful")
+    if story.shift:
+        row["t (s)"] += f", drawn at {latest['t'] + story.shift:.2f} since time started again"
     for sensor, series in list(story.calibrations.items())[:4]:
         row[f"{sensor} calibration"] = str(series.latest.get("status", ""))
     return table(list(row), [list(row.values())])
 
 
-def nodes(run: Run, now: float | None = None) -> str:
-    """`now` is on the monotonic clock, if the nodes should be running."""
+def nodes(run: Run, live: bool) -> str:
+    silent = run.silent()
     rows = [
-        (name, _state(node, now), counts(node.summary()), node.status.last_error)
+        (name, _state(node, silent.get(name), live), counts(node.summary()), node.status.last_error)
         for name, node in sorted(run.nodes.items())
     ]
     header = "node", "state", "messages", "last error" * any(row[-1] for row in rows)
@@ -35,13 +39,13 @@ def nodes(run: Run, now: float | None = None) -> str:
     return (table(header, rows) if rows else "") + odd
 
 
-def _state(node: Node, now: float | None) -> str:
+def _state(node: Node, silence: float | None, live: bool) -> str:
     status = node.status
-    if now is None or status.state != "ready":
-        return status.state
-    if now > node.heard + _SILENT:
-        return Toned(f"silent for {now - node.heard:.0f} s", "bad")
-    return HEALTH.get(status.health or int(status.stale), "")
+    if silence:
+        return Toned(f"silent for {silence:.0f} s", "bad")
+    if live and status.state == "ready":
+        return HEALTH.get(status.health or int(status.stale), "")
+    return status.state
 
 
 def calibrations(story: Story) -> str:

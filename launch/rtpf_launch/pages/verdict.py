@@ -1,22 +1,21 @@
-"""A run's figures, what they come to in plain words, and the limits that a user sets on them."""
+"""What a run's figures come to, in plain words."""
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
-from rtpf_launch.pages.consistency import Check, check
-from rtpf_launch.pages.curves import Of
+from rtpf_launch.pages.assessment import Assessment, assess
 from rtpf_launch.pages.run import Run
-from rtpf_launch.pages.story import STEP_TIMES, STOPS, Story
 
 _RISK = 0.005  # that a right filter is called overconfident, by any check of a report
+_MOSTLY = 0.9
 _SUMMED = ("estimates", "resets")
 _TOLERATED = {
     "missed": (0.05, "{:.1%} of the steps missed their deadline."),
     "rejected": (0.05, "{:.1%} of a sensor's readings were rejected."),
     "lost": (0, "The track was lost for {:.1%} of the estimates."),
+    "unanswered": (0, "The truth goes on for {:.3g} s after the last estimate."),
     "resets": (0, "The filter started again {:.0f} times."),
     "lost_messages": (0, "{:.0f} messages were lost between the nodes."),
     "shed": (0, "{:.0f} messages were shed under overload."),
@@ -25,65 +24,77 @@ _TOLERATED = {
 }
 
 
-class Assessment(NamedTuple):
-    """Of one vehicle. Shares are from 0 to 1, and times in seconds."""
-
-    figures: dict[str, float]
-    checks: dict[str, Check]
-
-    def gravity(self) -> tuple[float, ...]:
-        excess = max((each.ratio / each.high for each in self.checks.values()), default=0.0)
-        return self.figures.get("lost", 0.0), excess, self.figures["estimates"]
-
-
 class Verdict(NamedTuple):
-    """A fleet's `figures` are those of its worst vehicles, apart from counts, which are summed."""
+    """`figures` and `least` have the range of each figure over the vehicles; counts are summed.
 
-    figures: dict[str, float]
-    vehicles: dict[str, Assessment]
+    A run is not `whole` if a node fell silent for good.
+    """
+
+    word: str
     faults: list[str]
     notes: list[str]
-
-    @property
-    def word(self) -> str:
-        if self.faults:
-            return "Look into it"
-        return "Sound" if "nees" in self.figures else "Sound, as far as it shows without truth"
+    whole: bool
+    figures: dict[str, float]
+    least: dict[str, float]
+    vehicles: dict[str, Assessment]
 
 
 def judge(run: Run) -> Verdict:
     stories = {
-        name: story for name, story in run.stories.items() if story.latest or story.calibrations
+        n: each for n, each in sorted(run.stories.items()) if each.latest or each.calibrations
     }
-    tests = sum(2 + len(story.names) + len(story.innovations) for story in stories.values())
-    vehicles = {name: _assess(story, _RISK / tests) for name, story in sorted(stories.items())}
-    figures: dict[str, float] = {}
-    for each in vehicles.values():
-        for name, value in each.figures.items():
-            before = figures.get(name, 0.0)
-            figures[name] = before + value if name in _SUMMED else max(before, value)
-    if run.nodes:
-        counted = sum((node.counters for node in run.nodes.values()), Counter[str]())
-        figures |= {"lost_messages": counted["lost"], "shed": counted["shed"]}
-        figures["refused"] = sum(node.refused.total() for node in run.nodes.values())
-        figures["restarts"] = sum(node.restarts for node in run.nodes.values())
+    tests = sum(
+        2 + len(each.names) + sum(1 + len(series.names) for series in each.innovations.values())
+        for each in stories.values()
+    )
+    vehicles = {name: assess(story, _RISK / tests) for name, story in stories.items()}
+    figures, least = (_together(run, vehicles, pick) for pick in (max, min))
 
-    faults = _findings(vehicles, "overconfident", "is overconfident")
+    silent = run.silent()
+    faults = [f"The {name} fell silent {gap:.0f} s before the end." for name, gap in silent.items()]
+    faults += _findings(vehicles, "overconfident", "is overconfident")
+    for name, (most, text) in _TOLERATED.items():
+        faults += [text.format(figures[name])] if figures.get(name, 0) > most else []
+    unobservable = {
+        sensor
+        for story in stories.values()
+        for sensor, series in story.calibrations.items()
+        if series.latest.get("status") == "unobservable"
+    }
     faults += [
-        text.format(figures[k])
-        for k, (most, text) in _TOLERATED.items()
-        if figures.get(k, 0) > most
+        f"The readings do not show all parameters of {each}." for each in sorted(unobservable)
     ]
     faults += [f"{run.odd} messages of the recording were not fit to be read."] * bool(run.odd)
-    notes = _findings(
-        vehicles, "undecided", "may be overconfident, but the run is too short to tell"
-    )
-    notes += _findings(vehicles, "cautious", "is more cautious than it need be")
+
+    doubts = _findings(vehicles, "undecided", "may be biased or overconfident, or just unlucky")
+    notes = doubts + _findings(vehicles, "cautious", "is more cautious than it need be")
+    if 0 < (scored := least.get("scored", 0.0)) < _MOSTLY:
+        notes.append(f"The truth covers only {scored:.0%} of the run.")
+    notes += [f"{each} has no NIS: its noise has no variance." for each in run.scene.heavy_tailed]
     if restarts := sum(story.counts["time_restarts"] for story in stories.values()):
         notes.append(f"Time started again {restarts} times; the plots lay the parts end to end.")
     if figures["estimates"] and not run.scene.units:
         notes.append("The recording has no `scene`, so units are unknown and no angle is wrapped.")
-    return Verdict(figures, vehicles, faults, notes)
+
+    sound = "Sound" if scored >= _MOSTLY else "Sound, as far as it shows without truth"
+    word = "Look into it" if faults else "Undecided" if doubts else sound
+    return Verdict(word, faults, notes, not silent, figures, least, vehicles)
+
+
+def _together(
+    run: Run, vehicles: dict[str, Assessment], pick: Callable[[list[float]], float]
+) -> dict[str, float]:
+    found: dict[str, list[float]] = {}
+    for each in vehicles.values():
+        for name, value in each.figures.items():
+            found.setdefault(name, []).append(value)
+    figures = {name: sum(each) if name in _SUMMED else pick(each) for name, each in found.items()}
+    if nodes := run.nodes.values():
+        counted = sum((node.counters for node in nodes), Counter[str]())
+        figures |= {"lost_messages": counted["lost"], "shed": counted["shed"]}
+        figures["refused"] = sum(node.refused.total() for node in nodes)
+        figures["restarts"] = sum(node.restarts for node in nodes)
+    return figures
 
 
 def _findings(vehicles: dict[str, Assessment], finding: str, phrase: str) -> list[str]:
@@ -101,43 +112,3 @@ def _findings(vehicles: dict[str, Assessment], finding: str, phrase: str) -> lis
         f"The filter {phrase}: {name}{whose} is {ratio:.3g}, so those errors are "
         f"{ratio**0.5:.2g} times its deviations" + f" (and {more} more checks)" * bool(more) + "."
     ]
-
-
-def _assess(story: Story, risk: float) -> Assessment:
-    story.score.flush()
-    figures: dict[str, float] = {"estimates": story.steps.rows}
-    checks, errors = {}, story.errors
-    if errors.rows:
-        samples = {name: errors(("scaled", name)) for name in story.names}
-        checks["nees"] = check(errors.mean("nees"), list(samples.values()), risk)
-        for name, sample in samples.items():
-            checks[f"nees.{name}"] = check(errors.mean(("ratio", name)), [sample], risk)
-            figures[f"rmse.{name}"] = errors.mean(("squared", name)) ** 0.5
-    for sensor, series in story.innovations.items():
-        channels = [series(("scaled", name)) for name in series.names]
-        checks[f"nis.{sensor}"] = check(series.mean("nis"), channels, risk)
-        figures[f"rejected.{sensor}"] = series.mean("rejected")
-    checks = {name: each for name, each in checks.items() if math.isfinite(each.ratio)}
-    figures |= {name: each.ratio for name, each in checks.items()}
-    for kind in ("nis", "rejected"):
-        by_sensor = [value for name, value in figures.items() if name.startswith(f"{kind}.")]
-        figures[kind] = max(by_sensor, default=math.nan)
-    if story.steps.rows:
-        figures |= _work(story)
-    return Assessment({k: v for k, v in figures.items() if math.isfinite(v)}, checks)
-
-
-def _work(story: Story) -> dict[str, float]:
-    steps = story.steps
-    figures = {name: steps.mean(name) for name in ("degraded", "lost")}
-    figures |= {"resets": story.counts["resets"], "mean_n": steps.mean("n")}
-    figures |= {f"stop.{s}": steps.count(("n", s)) / max(steps.count("n"), 1) for s in STOPS}
-    if story.scene.deadline or steps.mean("missed") > 0:
-        figures["missed"] = steps.mean("missed")
-    if steps.count("milliseconds"):
-        longest = float(np.nanmax(steps("milliseconds", Of.HIGH))) / 1000
-        below = np.cumsum(story.step_times) / story.step_times.sum()
-        for name, share in {"step.median": 0.5, "step.p99": 0.99}.items():
-            figures[name] = min(np.append(STEP_TIMES, longest)[below.searchsorted(share)], longest)
-        figures["step.max"] = longest
-    return figures

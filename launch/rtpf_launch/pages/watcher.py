@@ -46,7 +46,8 @@ class Watcher:
     async def listen(self) -> None:
         subscriber = self._subscriber
         while True:
-            until = time.monotonic() + _TURN
+            self.run.now = time.monotonic()
+            until = self.run.now + _TURN
             while (waiting := subscriber.readable()) and time.monotonic() < until:
                 self._take(subscriber.take())
             await asyncio.sleep(0 if waiting else _NAP)
