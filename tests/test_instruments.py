@@ -6,7 +6,7 @@ from scipy.io import loadmat
 from scipy.optimize import least_squares
 from scipy.signal import lfilter
 
-from rtpf import Gaussian, Model, Motion, ParticleFilter, Refused, Sensor, State
+from rtpf import Calibration, Gaussian, Model, Motion, ParticleFilter, Refused, Sensor, State
 from rtpf.instruments import (
     Accelerometer,
     Affine,
@@ -531,3 +531,8 @@ def test_a_few_rows_never_converge(kind, count):
     points = directions(np.random.default_rng(count), count) + OFFSET
     assert kind.fit(xyz(points)).status == "unobservable"
     assert kind.fit(xyz(np.zeros((count, 3)))).status == "unobservable"
+
+
+def test_a_constant_cannot_correct_a_reading():
+    with pytest.raises(ValueError, match="degree 0"):
+        Polynomial(0).correct(Calibration(1, {"c0": 2.0}), {"reading": [2.0]})

@@ -102,6 +102,8 @@ class Polynomial(Instrument):
         """The reference that explains each reading, by Newton's method from the `origin`."""
         from scipy.optimize import newton
 
+        if not self.degrees["reference"]:
+            raise ValueError("at degree 0 a reading says nothing of the reference")
         p, reading = parameters(calibration), np.asarray(columns["reading"], float)
         names = [name for name in self.degrees if self._name(name, 1) in calibration.names]
         others = {name: np.asarray(columns[name], float) for name in names if name != "reference"}

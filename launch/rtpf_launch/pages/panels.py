@@ -14,6 +14,7 @@ from rtpf_launch.pages.story import BAND, STOPS, Series, Story
 from rtpf_launch.pages.track import track_plots
 
 _MOST_PLOTS = 24  # in a section; a browser needs seconds for so many
+_LOG_TICKS = [float(f"{digit}e{power}") for power in range(-15, 13) for digit in (1, 3)]
 _STOP_COLOURS = dict(zip(STOPS, (GREEN, RED, PURPLE), strict=True))
 
 
@@ -35,16 +36,25 @@ class Panels:
         if story.steps.rows:
             first = [*track_plots(story, sources, live or bool(story.cloud)), self._work()]
             self.parts += [plots.grid(first, len(first)), self._states()]
-        sensors = [partial(self._innovations, *each) for each in story.innovations.items()]
+        checks: list[Callable[[], Plot]] = [self._nees] * bool(story.errors.rows)
+        checks += [partial(self._innovations, *each) for each in story.innovations.items()]
         for sensor, series in story.calibrations.items():
-            sensors += [partial(self._parameter, sensor, series, name) for name in series.names]
-            sensors += [partial(self._convergence, sensor, series)] * bool(series.names)
-        if sensors:
-            title = plots.block(plots.element("h2", _cut("Sensors", len(sensors))))
-            self.parts += [title, plots.grid([make() for make in sensors[:_MOST_PLOTS]])]
+            checks += [partial(self._parameter, sensor, series, name) for name in series.names]
+            checks += [partial(self._convergence, sensor, series)] * bool(series.names)
+        if checks:
+            title = plots.block(
+                plots.element("h2", _cut("Consistency and calibration", len(checks)))
+            )
+            self.parts += [title, plots.grid([make() for make in checks[:_MOST_PLOTS]])]
 
-    def _plot(self, title: str, height: int = 180, **options: Any) -> Plot:
-        return plots.plot(title, "t (s)", "", height, **self._time, **options)
+    def _plot(self, title: str, height: int = 180, log: bool = False) -> Plot:
+        scale = "log" if log else "linear"
+        plot = plots.plot(title, "t (s)", "", height, y_axis_type=scale, **self._time)
+        plot.yaxis.major_label_policy = plots.models.NoOverlap(min_distance=1)
+        if log:  # over less than two decades, Bokeh spaces its own ticks evenly
+            plot.yaxis.ticker = _LOG_TICKS
+            plot.yaxis.formatter = plots.models.PrintfTickFormatter(format="%g")
+        return plot
 
     def _line(self, plot: Plot, curves: Curves, name: Hashable, colour: str, of: Any = None) -> Any:
         return plot.line(**self._sources.of(curves, y=(name, of)), color=colour, line_width=1.5)
@@ -65,18 +75,17 @@ class Panels:
 
     def _work(self) -> Part:
         steps, deadline = self._story.steps, self._story.scene.deadline
-        size = self._plot("Particles drawn, by why the step stopped", 160, y_axis_type="log")
+        size = self._plot("Particles drawn, by why the step stopped", 160, log=True)
         drawn = [(s, self._dots(size, steps, ("n", s), c)) for s, c in _STOP_COLOURS.items()]
         plots.legend(size, [*drawn, ("effective", self._dots(size, steps, "ess", GREY))])
         quality = self._plot("Quality: N over what the rule asked for", 130)
         self._spread(quality, steps, "quality", BLUE)
         _level(quality, 1.0)
         title = f"Step time (ms), against the deadline of {1000 * (deadline or 0):g}"
-        time = self._plot(title if deadline else "Step time (ms)", 160, y_axis_type="log")
+        time = self._plot(title if deadline else "Step time (ms)", 160, log=True)
         self._spread(time, steps, "milliseconds", BLUE)
         if deadline:
             _level(time, 1000 * deadline, RED)
-        time.yaxis.ticker.desired_num_ticks = quality.yaxis.ticker.desired_num_ticks = 3
         size.xaxis.axis_label = quality.xaxis.axis_label = None
         return plots.column([size, quality, time])
 
@@ -96,7 +105,7 @@ class Panels:
         add(title, [partial(self._state, name) for name in names])
         if truth:
             known = [name for name in names if story.errors.count(("error", name))]
-            add("Errors", [*(partial(self._error, name) for name in known), self._nees])
+            add("Errors", [partial(self._error, name) for name in known])
         return tabs
 
     def _state(self, name: str) -> Plot:
@@ -116,7 +125,7 @@ class Panels:
         return plot
 
     def _nees(self) -> Plot:
-        plot = self._plot("NEES for each state: 1 on average is right", y_axis_type="log")
+        plot = self._plot("NEES for each state: 1 on average is right", 210, log=True)
         self._spread(plot, self._story.errors, "nees", BLUE)
         _level(plot, 1.0)
         return plot
@@ -151,7 +160,7 @@ class Panels:
             return {"x": series("t").copy()} | {k: np.where(v, v, np.nan) for k, v in gaps.items()}
 
         title = f"{sensor}: distance from the latest value, and its bound"
-        plot, drawn = self._plot(title, 210, y_axis_type="log"), []
+        plot, drawn = self._plot(title, 210, log=True), []
         source = self._sources.data(lambda: series.rows, distances)
         for index, (name, colour) in enumerate(zip(series.names, plots.colours(), strict=False)):
             plot.scatter(y=str(index), source=source, size=2.5, color=colour, alpha=0.6)

@@ -185,7 +185,8 @@ class Story:
         derived |= _banded(names, 0 * errors, std) | {"nees": nees(scaled, cov, std)}
         for name, value, error in zip(names, values, errors, strict=True):
             derived |= {("error", name): error, ("squared", name): error**2}
-            derived["truth", name] = value - error
+            truth, angle = value - error, name in self.scene.angles
+            derived["truth", name] = np.angle(np.exp(1j * truth)) if angle else truth
         for index, axis in enumerate(self.axes):
             derived["place", index] = place[index] - (axis.sign or 1) * derived["error", axis.state]
         return derived
