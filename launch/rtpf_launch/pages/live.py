@@ -14,6 +14,7 @@ from rtpf_launch.pages.sources import Sources
 from rtpf_launch.pages.watcher import Watcher
 
 _PAUSE = 0.25  # s between a page's drawing one update and its being sent the next, at least
+_LONGEST_PAUSE = 3.0
 _LOOK = 50  # ms between looks at whether a page is due an update
 _LINGER = 10_000  # ms for which a page that has closed is kept
 # Bokeh paints on a frame, and a browser has none for a hidden tab.
@@ -50,7 +51,7 @@ def served(watcher: Watcher, listening: socket.socket) -> Iterator[None]:
 class Page:
     """One tab of a browser.
 
-    It is sent nothing until it has drawn the last update and rested as long again. So a slow
+    It is sent nothing until it has drawn the last update and rested twice as long. So a slow
     browser queues nothing, and leaves time for the nodes.
     """
 
@@ -78,7 +79,7 @@ class Page:
 
     def _drawn(self) -> None:
         now = time.monotonic()
-        self._due = now + min(max(now - self._sent, _PAUSE), 8 * _PAUSE)
+        self._due = now + min(max(2 * (now - self._sent), _PAUSE), _LONGEST_PAUSE)
 
     def _look(self) -> None:
         if time.monotonic() > self._due:

@@ -99,6 +99,7 @@ def _read(recording: Path, vehicle: str | None) -> Run:
             raise UsageError(f"{recording} holds the estimates of two different models")
     if not any(story.latest or story.calibrations for story in run.stories.values()):
         advice = f"`rtpf run RIG {recording} -o NEW.mcap` makes them"
+        advice = f"{run.odd} of its messages are not as a node sends them" if run.odd else advice
         raise UsageError(f"{recording} holds no estimates or calibrations; {advice}")
     return run
 
