@@ -8,7 +8,7 @@ from rtpf_launch.rig import Rig
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-WALKED = ("README.md", "tutorial.md")  # by test_walkthrough.py
+WALKED = ("README.md", "tutorial.md")  # by test_manual.py
 
 
 def blocks(page, language):
