@@ -183,8 +183,8 @@ class Story:
         std = np.sqrt(cov.diagonal(0, 1, 2).T)
         derived = _normalised(names, scaled := normalised(errors, std))
         derived |= _banded(names, 0 * errors, std) | {"nees": nees(scaled, cov, std)}
+        derived |= _named(names, error=errors, squared=errors**2)
         for name, value, error in zip(names, values, errors, strict=True):
-            derived |= {("error", name): error, ("squared", name): error**2}
             truth, angle = value - error, name in self.scene.angles
             derived["truth", name] = np.angle(np.exp(1j * truth)) if angle else truth
         for index, axis in enumerate(self.axes):
@@ -198,18 +198,19 @@ def _names(given: Any) -> tuple[str, ...]:
     return tuple(given)
 
 
-def _banded(names: Sequence[str], values: Floats, std: Floats) -> Derived:
-    bands = {"value": values, "lower": values - BAND * std, "upper": values + BAND * std}
-    return {
-        (kind, n): row for kind, rows in bands.items() for n, row in zip(names, rows, strict=True)
-    }
-
-
-def _normalised(names: Sequence[str], scaled: Floats) -> Derived:
-    kinds = {"scaled": scaled, "ratio": scaled**2}
+def _named(names: Sequence[str], **kinds: Floats) -> Derived:
+    """Each kind has a row for each name."""
     return {
         (kind, n): row for kind, rows in kinds.items() for n, row in zip(names, rows, strict=True)
     }
+
+
+def _banded(names: Sequence[str], values: Floats, std: Floats) -> Derived:
+    return _named(names, value=values, lower=values - BAND * std, upper=values + BAND * std)
+
+
+def _normalised(names: Sequence[str], scaled: Floats) -> Derived:
+    return _named(names, scaled=scaled, ratio=scaled**2)
 
 
 def _derive_innovations(names: Sequence[str], rows: Floats) -> Derived:
@@ -222,6 +223,4 @@ def _derive_innovations(names: Sequence[str], rows: Floats) -> Derived:
 
 def _derive_calibration(names: Sequence[str], rows: Floats) -> Derived:
     values, std = np.split(rows[:-1], 2)
-    return _banded(names, values, std) | {
-        ("std", n): row for n, row in zip(names, std, strict=True)
-    }
+    return _banded(names, values, std) | _named(names, std=std)
